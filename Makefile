@@ -52,5 +52,5 @@ $(BIN)/python:
 	@touch .venv/.base $@
 
 .venv/.all: pyproject.toml | $(BIN)/python
-	$(PIP) -e ".[dev,datasets,imaging]"
+	$(PIP) -e ".[dev,datasets,imaging,train]"
 	@touch .venv/.base .venv/.dev $@

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,18 +76,17 @@ class _OnnxModel:
 
     def __init__(self, folder: Path) -> None:
         import onnxruntime
-        from tokenizers import Tokenizer
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(_weights(folder), options, ["CPUExecutionProvider"])
-        self._tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER)).compile()
+        self._encode = _encoder(folder / _TOKENIZER)
         with _weights(folder).open("rb") as weights:
             self.name = hashlib.file_digest(weights, "sha256").hexdigest()[:12]
 
     def __call__(self, text: str) -> Vector:
-        start, *tokens, end = self._tokenizer.encode(text, padding=None, truncation=None).ids
+        start, *tokens, end = self._encode(text)
         tokens = tokens[: _WINDOW * _MOST_WINDOWS]
         windows = np.array_split(np.array(tokens, np.int64), max(1, math.ceil(len(tokens) / _WINDOW)))
         total = np.sum([self._summed(np.r_[start, window, end]) for window in windows], axis=0)
@@ -97,3 +97,16 @@ class _OnnxModel:
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run(None, {i.name: known[i.name] for i in self._session.get_inputs()})[0]
         return np.asarray(np.einsum("btd->d", states), np.float32)
+
+
+def _encoder(path: Path) -> Callable[[str], list[int]]:
+    """Text to all its tokens, unpadded, with tokenizers 1 or with 0, which transformers still requires."""
+    from tokenizers import Tokenizer
+
+    tokenizer: Any = Tokenizer.from_file(str(path))
+    if hasattr(tokenizer, "compile"):
+        compiled = tokenizer.compile()
+        return lambda text: compiled.encode(text, padding=None, truncation=None).ids
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return lambda text: tokenizer.encode(text).ids
