@@ -4,6 +4,7 @@ import logging
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, request
+from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 
 from cds_service.addresses import is_loopback
@@ -12,6 +13,7 @@ from cds_service.hooks.routes import hook_routes
 from cds_service.logs import log_failure
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
+from cds_service.smart.routes import smart_routes
 from cds_service.store import StoreUnavailable
 from cds_service.web import FHIR_JSON, json_response
 from fhir_adapter.emit import operation_outcome
@@ -20,11 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def create_app(runtime: Runtime) -> Flask:
-    app = Flask(__name__, static_folder=None)
+    app = Flask(__name__, static_folder="smart/static", template_folder="smart/templates")
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.config["MAX_CONTENT_LENGTH"] = int(runtime.settings.max_body_mb * 2**20)
     app.url_map.strict_slashes = False
     app.register_blueprint(hook_routes(runtime))
     app.register_blueprint(api_routes(runtime))
+    app.register_blueprint(smart_routes(runtime))
     origins = {origin for tenant in runtime.tenants for origin in tenant.cors_origins}
 
     @app.get("/healthz")

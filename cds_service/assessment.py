@@ -15,7 +15,7 @@ from agents.core.pipeline import Result
 from agents.core.run import Request
 from agents.core.trajectory import ModelTurn, SlowLaneAsked
 from agents.pipelines.catalogue import all_checks, pipeline
-from cds_service.hooks.cards import Card, finding_card, more_card, pending_card
+from cds_service.hooks.cards import Card, finding_card, more_card, pending_card, with_link
 from cds_service.hooks.incomplete import incomplete_card
 from cds_service.hooks.policy import Earlier, Withheld, choose, just_overridden
 from cds_service.tenants import Tenant
@@ -29,7 +29,7 @@ class Caller(Struct, frozen=True, omit_defaults=True):
     """Who asked."""
 
     via: str
-    """The hook's name, "api" or "cli"."""
+    """The hook's name, "api", "app" or "cli"."""
     fhir_server: str = ""
     """With the tenant and the patient's id, it says which patient this is."""
     user: str | None = None
@@ -138,6 +138,8 @@ def with_cards(run: Assessment, tenant: Tenant, earlier: Sequence[Earlier] = ())
         cards += filter(
             None, (pending_card(under_way, run.id), incomplete_card(run.chart, heard, run.id, ordering))
         )
+    if tenant.launch_url and run.caller.fhir_server:
+        cards = [with_link(card, tenant.launch_url, run.id, run.result.findings) for card in cards]
     return replace(run, cards=tuple(cards), withheld=choice.withheld)
 
 

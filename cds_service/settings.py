@@ -95,6 +95,12 @@ class SiteOptions(_Table):
     icu_codes: tuple[str, ...] = ()
     validated_models: tuple[str, ...] = ()
     findings: dict[str, FindingOptions] = {}
+    smart_client_id: ModelName | None = None
+    smart_client_secret_env: VariableName | None = None
+    smart_key_file: Path | None = None
+    smart_scopes: tuple[str, ...] = ()
+    smart_minutes: float = Field(30, ge=1, le=12 * 60)
+    frame_ancestors: tuple[Annotated[str, AfterValidator(origin)], ...] = ()
 
     @field_validator("findings", mode="before")
     @classmethod
@@ -134,7 +140,6 @@ class Ehr(SiteOptions):
     audiences: tuple[str, ...] = ()
     api_key_env: str | None = None
     fhir_token_env: str | None = None
-    smart_client_id: str | None = None
     dicomweb_servers: tuple[DicomwebServer, ...] = ()
     daily_tokens: DailyTokens | None = None
 

@@ -22,6 +22,8 @@ class Tenant:
     """None for the local tenant."""
     fhir_servers: tuple[str, ...] = ()
     cors_origins: tuple[str, ...] = ()
+    launch_url: str | None = None
+    """Where its cards link to, if it has the SMART app."""
 
     def may_call(self, server: str) -> bool:
         """Whether a FHIR server is one that this tenant's hooks may send Chartside to."""
@@ -61,6 +63,7 @@ def load_tenant(
         ehr,
         ehr.fhir_servers if ehr else fhir_servers,
         ehr.cors_origins if ehr else cors_origins,
+        f"{settings.public_url}/smart/launch" if options.smart_client_id and settings.public_url else None,
     )
 
 

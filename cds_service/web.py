@@ -1,4 +1,6 @@
-"""What all routes share: reading a body, and answering in JSON."""
+"""What all routes share: reading a body, answering in JSON, and what a page may load."""
+
+from collections.abc import Sequence
 
 import msgspec
 from flask import Response, request
@@ -7,6 +9,11 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from cds_service.refusal import Refusal
 
 FHIR_JSON = "application/fhir+json"
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'"
+)
 
 
 def request_body() -> bytes:
@@ -21,3 +28,11 @@ def request_body() -> bytes:
 
 def json_response(content: object, status: int = 200, mimetype: str = "application/json") -> Response:
     return Response(msgspec.json.encode(content), status, mimetype=mimetype)
+
+
+def page_policy(response: Response, frame_ancestors: Sequence[str] = ()) -> Response:
+    """Nothing inline and nothing from elsewhere; only those origins may embed it; no URL of ours leaves."""
+    ancestors = " ".join(frame_ancestors) or "'none'"
+    response.headers["Content-Security-Policy"] = f"{_POLICY}; frame-ancestors {ancestors}"
+    response.headers["Referrer-Policy"] = "same-origin"
+    return response

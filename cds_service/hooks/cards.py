@@ -100,6 +100,15 @@ def plain_card(id: str, summary: str, indicator: str, detail: str, trajectory: s
     }
 
 
+def with_link(card: Card, launch_url: str, run_id: str, findings: Sequence[Finding]) -> Card:
+    """With a link that opens the SMART app at the card's finding, or else at its run's overview."""
+    about = card["extension"][EXTENSION]
+    places = (n for n, each in enumerate(findings) if (each.id, each.key) == (about["id"], about.get("key")))
+    place = next(places, None)
+    label, pointer = ("Open Chartside", run_id) if place is None else ("See why", f"{run_id}/{place}")
+    return card | {"links": [{"label": label, "url": launch_url, "type": "smart", "appContext": pointer}]}
+
+
 def topic_code(id: str, key: str) -> str:
     """Up to 100 letters and digits, constant for an id and key. Epic remembers overrides by it."""
     name = id if key == id else f"{id}-{key}"

@@ -11,9 +11,11 @@ from cds_service.store.cards import CardStore
 from cds_service.store.clients import ClientStore
 from cds_service.store.database import Database, StoreUnavailable
 from cds_service.store.jobs import JobStore
-from cds_service.store.keys import load_key
+from cds_service.store.keys import RecordKey, load_key
+from cds_service.store.launches import LaunchStore
 from cds_service.store.migrate import require_current
 from cds_service.store.runs import RunStore
+from cds_service.store.views import ViewStore
 
 __all__ = ["Store", "StoreUnavailable"]
 
@@ -21,11 +23,14 @@ __all__ = ["Store", "StoreUnavailable"]
 @dataclass(frozen=True)
 class Store:
     database: Database
+    key: RecordKey
     runs: RunStore
     cards: CardStore
     clients: ClientStore
     jobs: JobStore
     budgets: BudgetStore
+    launches: LaunchStore
+    views: ViewStore
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
@@ -40,7 +45,17 @@ class Store:
         cards = CardStore(database, key)
         runs = RunStore(database, key, cards)
         jobs = JobStore(database, key, runs, settings.jobs)
-        return cls(database, runs, cards, ClientStore(database), jobs, BudgetStore(database))
+        return cls(
+            database,
+            key,
+            runs,
+            cards,
+            ClientStore(database),
+            jobs,
+            BudgetStore(database),
+            LaunchStore(database, key),
+            ViewStore(database, key),
+        )
 
     def ping(self) -> None:
         with self.database.reading() as connection:

@@ -8,12 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import select
 
 from agents.core.errors import BadSetting
 from cds_service.settings import Settings
 from cds_service.store.database import Database, private_folder
 from cds_service.store.schema import record_keys
+
+_NONCE_BYTES = 12
 
 
 class RecordKey:
@@ -26,6 +30,21 @@ class RecordKey:
     def digest(self, purpose: str, *parts: str | int | bytes) -> str:
         """HMAC-SHA-256 over the parts, framed so that no two lists of them read alike."""
         return hmac.digest(self._secret, msgspec.msgpack.encode((purpose, *parts)), "sha256").hex()
+
+    def encrypt(self, content: bytes, purpose: str, *parts: str) -> bytes:
+        """AES-256-GCM, under a key derived from the purpose and the parts."""
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        return nonce + self._cipher(purpose, parts).encrypt(nonce, content, None)
+
+    def decrypt(self, sealed: bytes, purpose: str, *parts: str) -> bytes | None:
+        """None if it was changed, or was encrypted for another purpose or other parts."""
+        try:
+            return self._cipher(purpose, parts).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        except (InvalidTag, ValueError):
+            return None
+
+    def _cipher(self, purpose: str, parts: tuple[str, ...]) -> AESGCM:
+        return AESGCM(bytes.fromhex(self.digest("cipher", purpose, *parts)))
 
     def patient(self, tenant: str, fhir_server: str, patient_id: str) -> str:
         """The same id at another tenant, or on another server, is another patient."""

@@ -90,11 +90,17 @@ class RunStore:
 
     def load(self, tenant: str, run_id: str) -> StoredRun | None:
         """A tenant's run; None if it has none of that id. Raises Unreadable if the content was changed."""
+        if (header := self.header(tenant, run_id)) is None:
+            return None
+        with self._database.reading() as connection:
+            return StoredRun(header, self._content(connection, header))
+
+    def header(self, tenant: str, run_id: str) -> Header | None:
         if not run_id.isprintable():
             return None
         with self._database.reading() as connection:
             row = connection.execute(_headers(tenant).where(run_headers.c.id == run_id)).first()
-            return StoredRun(Header._make(row), self._content(connection, Header._make(row))) if row else None
+        return Header._make(row) if row else None
 
     def tenant_of(self, run_id: str) -> str | None:
         """For the operator's command line, which may read every tenant's runs."""

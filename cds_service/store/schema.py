@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Date,
     DateTime,
@@ -18,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    true,
 )
 
 
@@ -105,6 +107,8 @@ cards = Table(
     Column("occurrence", String(32)),
     Column("severity", String(8), nullable=False),
     Column("grade", BigInteger, nullable=False),
+    # False for a finding that had no card, and has a row only to hold feedback given in the app.
+    Column("shown", Boolean, nullable=False, server_default=true()),
     Index("cards_by_patient_and_user", "tenant", "patient_key", "user_key"),
     Index("cards_by_run", "run_id"),
 )
@@ -145,6 +149,80 @@ jobs = Table(
     UniqueConstraint("key", name="jobs_once"),
     Index("jobs_by_patient", "tenant", "patient_key", "pipeline"),
     Index("jobs_by_state", "state", "queue", "due_at"),
+)
+
+# The steps of a job under way, so that the app can show its progress.
+job_steps = Table(
+    "job_steps",
+    metadata,
+    Column("job_id", String(36), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("tenant", String(64), nullable=False),
+    Column("patient_key", String(64), nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# SMART launches. `body` is encrypted, and the row is deleted soon after it expires.
+launches = Table(
+    "launches",
+    metadata,
+    Column("digest", String(64), primary_key=True),
+    Column("tenant", String(64), nullable=False),
+    Column("patient_key", String(64), nullable=False),
+    Column("expires_at", Instant, nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("launches_by_expiry", "expires_at"),
+)
+
+# Who looked at which record in the app, or was refused it.
+views = Table(
+    "views",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("tenant", String(64), nullable=False),
+    Column("patient_key", String(64), nullable=False),
+    Column("run_id", String(36)),
+    Column("at", Instant, nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("views_by_patient", "tenant", "patient_key"),
+)
+
+# What became of patients, as the site reported it later.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("tenant", String(64), primary_key=True),
+    Column("patient_key", String(64), primary_key=True),
+    Column("digest", String(64), primary_key=True),
+    Column("received_at", Instant, nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# A tenant's own calibrations. None is ever changed or deleted: old runs replay with theirs.
+calibrations = Table(
+    "calibrations",
+    metadata,
+    Column("tenant", String(64), primary_key=True),
+    Column("model", String(64), primary_key=True),
+    Column("version", String(64), primary_key=True),
+    Column("created_at", Instant, nullable=False),
+    Column("format", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# Each activation and roll-back. The highest number is in force; no version means the shipped one.
+calibration_uses = Table(
+    "calibration_uses",
+    metadata,
+    Column("tenant", String(64), primary_key=True),
+    Column("model", String(64), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("version", String(64)),
+    Column("at", Instant, nullable=False),
 )
 
 used_tokens = Table(

@@ -1,0 +1,1 @@
+"""The SMART app: its launch, and the pages on which a clinician judges a finding."""
