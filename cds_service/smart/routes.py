@@ -24,6 +24,7 @@ from cds_service.smart.discovery import Discovery
 from cds_service.smart.pages import PAGES
 from cds_service.smart.visit import RUN_ID, Visit
 from cds_service.store import StoreUnavailable
+from cds_service.store.keys import RecordKey
 from cds_service.web import json_response, page_policy
 
 log = logging.getLogger(__name__)
@@ -31,13 +32,17 @@ log = logging.getLogger(__name__)
 _SESSION = "chartside"
 _POINTER = re.compile(rf"({RUN_ID.pattern})(?:/([0-9]{{1,5}}))?")
 _MARK = 8
-"""A state and a launch id begin with this many characters that stand for the tenant."""
+
+
+def tenant_mark(key: RecordKey, tenant: str) -> str:
+    """How a state and a launch id begin, so that even an expired one's page may show in its EHR's panel."""
+    return key.digest("mark", tenant)[:_MARK]
 
 
 def smart_routes(runtime: Runtime) -> Blueprint:
     """Raises BadSetting."""
     store, public_url = runtime.store, runtime.settings.public_url
-    clients = {store.key.digest("mark", c.tenant.name)[:_MARK]: c for c in load_clients(runtime.tenants)}
+    clients = {tenant_mark(store.key, each.tenant.name): each for each in load_clients(runtime.tenants)}
     discovery, https = Discovery(), (public_url or "").startswith("https:")
     routes = Blueprint("smart", __name__)
     pages = Blueprint("app", __name__, url_prefix="/app/<launch_id>")
