@@ -1,5 +1,7 @@
 """The pages under /app/<launch>. Each module has a blueprint, and reads through the current Visit."""
 
-from cds_service.smart.pages import ask, differential, findings, message, overview, trajectory
+from cds_service.smart.pages import ask, differential, findings, message, overview, templating, trajectory
 
-PAGES = tuple(page.routes for page in (overview, findings, trajectory, ask, differential, message))
+PAGES = tuple(
+    page.routes for page in (templating, overview, findings, trajectory, ask, differential, message)
+)
