@@ -2,6 +2,7 @@
 
 import logging
 from urllib.parse import urlsplit
+from wsgiref.types import WSGIApplication
 
 from flask import Flask, Response, request
 from jinja2 import StrictUndefined
@@ -31,6 +32,9 @@ def create_app(runtime: Runtime) -> Flask:
     app.register_blueprint(smart_routes(runtime))
     origins = {origin for tenant in runtime.tenants for origin in tenant.cors_origins}
 
+    if prefix := urlsplit(runtime.settings.public_url or "").path:
+        app.wsgi_app = _behind(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
+
     @app.get("/healthz")
     def alive() -> Response:
         return json_response({"status": "ok"})
@@ -50,7 +54,7 @@ def create_app(runtime: Runtime) -> Flask:
             raise Refusal(
                 403, "forbidden", "With --no-auth, call this service as localhost or by public_url."
             )
-        allowed = (None, request.host_url.rstrip("/"), *origins)
+        allowed = (None, request.host_url.rstrip("/"), runtime.settings.public_url, *origins)
         if request.method == "POST" and request.origin not in allowed:
             raise Refusal(403, "forbidden", "This origin is not allowed. Name it with --cors-origin.")
 
@@ -74,6 +78,11 @@ def create_app(runtime: Runtime) -> Flask:
         return response
 
     return app
+
+
+def _behind(prefix: str, application: WSGIApplication) -> WSGIApplication:
+    """A proxy takes the path of public_url off each request, and links and cookies need it back."""
+    return lambda environ, start_response: application(environ | {"SCRIPT_NAME": prefix}, start_response)
 
 
 def _allow_origin(response: Response, origin: str) -> None:

@@ -15,7 +15,16 @@ from agents.core.errors import BadSetting, nearest
 from cds_service.settings import Settings
 
 _PREFIX = "CHARTSIDE_"
-_PATH_KEYS = ("data_dir", "jwks_file", "code_maps", "drug_tables", "workflows", "weights_dir", "model_dir")
+_PATH_KEYS = (
+    "smart_key_file",
+    "data_dir",
+    "jwks_file",
+    "code_maps",
+    "drug_tables",
+    "workflows",
+    "weights_dir",
+    "model_dir",
+)
 
 
 def load_settings(path: Path | None = None) -> Settings:

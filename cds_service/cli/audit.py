@@ -1,7 +1,7 @@
 """chartside audit"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -10,12 +10,13 @@ from cds_service.cli.options import json_option, opened_store, pass_settings
 from cds_service.cli.printing import console, print_assessment, print_json, print_rows
 from cds_service.cli.steps import audit_rows
 from cds_service.hooks.feedback import Feedback
+from cds_service.hooks.markdown import one_line
 from cds_service.replay import CannotReplay, replay
 from cds_service.settings import LOCAL, Settings
 from cds_service.store import Store
 from cds_service.store.formats import Unreadable
 from cds_service.store.runs import StoredRun
-from cds_service.tenants import load_tenant
+from cds_service.tenants import Tenant, load_tenant
 from cds_service.trajectory_view import header_as_json, trajectory_as_json
 from fhir_adapter.times import format_time
 
@@ -93,11 +94,54 @@ def replay_run(settings: Settings, run_id: str, as_json: bool) -> None:
         raise SystemExit(1)
 
 
+def _whose_options(function: Callable[..., None]) -> Callable[..., None]:
+    options = (
+        click.option("--ehr", metavar="NAME", default=LOCAL, show_default=True, help="The tenant."),
+        click.option("--patient", metavar="ID", help="Only this patient's."),
+        click.option("--fhir-server", metavar="URL", help="The patient's, if the EHR has not exactly one."),
+        click.option("--limit", type=click.IntRange(1), default=20, show_default=True),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def _whose(tenant: Tenant, patient: str | None, fhir_server: str | None) -> tuple[str, str] | None:
+    try:
+        return (tenant.server_meant(fhir_server), patient) if patient else None
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.", param_hint="--fhir-server") from None
+
+
+@command.command("views")
+@_whose_options
+@json_option
+@pass_settings
+def list_views(
+    settings: Settings, ehr: str, patient: str | None, fhir_server: str | None, limit: int, as_json: bool
+) -> None:
+    """List who looked at what in the SMART app, newest first."""
+    tenant = load_tenant(settings, ehr)
+    with opened_store(settings) as store:
+        views = store.views.latest(tenant.name, limit, _whose(tenant, patient, fhir_server))
+    for view in views:
+        if as_json:
+            print_json(view)
+        else:
+            what = (
+                view.user,
+                f"Patient/{view.patient}",
+                view.page,
+                view.trajectory,
+                "REFUSED" * view.refused,
+            )
+            click.echo(f"{view.at:%Y-%m-%d %H:%M:%SZ}  " + "  ".join(one_line(part) for part in what if part))
+    if not views:
+        click.echo(f"No such views of tenant {tenant.name}.", err=True)
+
+
 @command.command("list")
-@click.option("--ehr", metavar="NAME", default=LOCAL, show_default=True, help="Whose runs.")
-@click.option("--patient", metavar="ID", help="Only this patient's.")
-@click.option("--fhir-server", metavar="URL", help="The patient's server, if the EHR has not exactly one.")
-@click.option("--limit", type=click.IntRange(1), default=20, show_default=True)
+@_whose_options
 @json_option
 @pass_settings
 def list_runs(
@@ -105,12 +149,8 @@ def list_runs(
 ) -> None:
     """List a tenant's latest trajectories. This is how to find those of a silent trial."""
     tenant = load_tenant(settings, ehr)
-    try:
-        whose = (tenant.server_meant(fhir_server), patient) if patient else None
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.", param_hint="--fhir-server") from None
     with opened_store(settings) as store:
-        headers = store.runs.latest(tenant.name, limit, whose)
+        headers = store.runs.latest(tenant.name, limit, _whose(tenant, patient, fhir_server))
     for header in headers:
         if as_json:
             print_json(header_as_json(header))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from agents.core.errors import BadSetting
-from cds_service.doctor import clients, installation, language_model, queries, slow_lane
+from cds_service.doctor import clients, installation, language_model, queries, slow_lane, smart_app
 from cds_service.doctor.exam import Exam, Outcome, Trial
 
 __all__ = ["CHECKS", "Exam", "Outcome", "Trial", "examine"]
@@ -22,6 +22,7 @@ CHECKS: dict[str, Callable[[Exam], Iterable[Outcome]]] = {
     "api-key": clients.api_key_variables,
     "scopes": clients.scopes_needed,
     "prefetch": clients.prefetch,
+    "app": smart_app.registration,
     "refusals": clients.refusals,
     "queries": queries.each_query,
 }

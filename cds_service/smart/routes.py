@@ -162,7 +162,7 @@ def _launched_from(issuer: str | None, clients: dict[str, Client]) -> tuple[str,
     """The mark of the tenant that an `iss` belongs to, and its FHIR server. Raises Stop."""
     if not issuer:
         servers = [(mark, url) for mark, client in clients.items() for url in client.tenant.fhir_servers]
-        if len(servers) != 1 or "launch" in request.args:
+        if len(servers) != 1 or request.args.get("launch"):
             raise stops.unknown_ehr("the launch has no iss")
         return servers[0]
     try:

@@ -8,7 +8,6 @@ from datetime import datetime
 from flask import g
 from msgspec.structs import replace
 
-from agents.pipelines.catalogue import pipeline
 from cds_service.assessment import Assessment, Caller
 from cds_service.hooks.invoke import answer
 from cds_service.hooks.request import Authorization, Call
@@ -23,6 +22,7 @@ from cds_service.tenants import Tenant
 from fhir_adapter.chart import Chart
 from fhir_adapter.ehr import FhirServer, gather
 from fhir_adapter.identity import NoPatient
+from fhir_adapter.needs import Needs
 from fhir_adapter.reader import build_chart
 
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -73,13 +73,13 @@ class Visit:
         patient = self.launch.fhir_server, self.launch.patient_id
         return self.runtime.store.runs.latest(self.tenant.name, limit, patient)
 
-    def chart(self, pipeline_name: str) -> Chart:
-        """What a pipeline needs of the chart as it stands, fetched as the user. Raises ChartUnavailable."""
+    def chart(self, needs: Needs) -> Chart:
+        """What is needed of the chart as it stands, fetched as the user. Raises ChartUnavailable."""
         launch, tenant = self.launch, self.tenant
         records = gather(
             {},
             patient_id=launch.patient_id,
-            needs=pipeline(pipeline_name).needs,
+            needs=needs,
             now=self.now,
             server=FhirServer(launch.fhir_server, launch.access_token, connections=self.runtime.connections),
             deadline=time.monotonic() + max(_FETCH_SECONDS, tenant.options.deadline_seconds),
