@@ -20,16 +20,17 @@ _TEST_DATA = {"security": [{"system": _HL7 + "v3-ActReason", "code": "HTEST", "d
 _LAB_DELAY = timedelta(minutes=35)
 
 
+def practitioner(reference: str, family: str) -> Resource:
+    return {
+        "resourceType": "Practitioner",
+        "id": reference.partition("/")[2],
+        "meta": _TEST_DATA,
+        "name": [{"family": family, "prefix": ["Dr"]}],
+    }
+
+
 def practitioners() -> list[Resource]:
-    return [
-        {
-            "resourceType": "Practitioner",
-            "id": reference.partition("/")[2],
-            "meta": _TEST_DATA,
-            "name": [{"family": family, "prefix": ["Dr"]}],
-        }
-        for reference, family in ((DOCTOR, "Demo"), (COLLEAGUE, "Demo-Colleague"))
-    ]
+    return [practitioner(DOCTOR, "Demo"), practitioner(COLLEAGUE, "Demo-Colleague")]
 
 
 class Writer:
