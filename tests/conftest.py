@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.servers.scripted_dicomweb",
     "tests.servers.scripted_llm",
     "tests.service",
+    "tests.browser",  # last, as it imports the others
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
