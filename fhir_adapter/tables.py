@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from fhir_adapter.files.text import UnreadableFile, text_of
@@ -21,6 +22,33 @@ _AS_TEXT = re.compile(r"""="(.*)"|'([=+\-@\d].*)""", re.DOTALL)
 _COMMENT = re.compile(r"#+(?:\s|$)|```")
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,2})?|[+-]?\d[.,]?\d*[eE]-\d{3}")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_BLANK = frozenset(
+    (
+        "",
+        "na",
+        "n/a",
+        "#n/a",
+        "<na>",
+        "nan",
+        "null",
+        "\\n",
+        "none",
+        "unknown",
+        "missing",
+        ".",
+        "-",
+        "–",
+        "—",
+        "?",
+    )
+)
+# A spreadsheet writes TRUE and FALSE in its user's language.
+_YES = ("true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "verdadeiro", "waar")
+_NO = ("false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar")
+_TRUTH = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+
+Column = str | tuple[str, ...]
+"""A column's name, or several of which one is enough."""
 
 
 class BadTable(ValueError):
@@ -32,6 +60,8 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]
     """By the names asked for, without surrounding spaces. An optional column that is absent is empty."""
+    headings: Mapping[str, str] = MappingProxyType({})
+    """The columns that the table has, with their headings as written."""
 
     @property
     def where(self) -> str:
@@ -48,10 +78,25 @@ class Row(NamedTuple):
             raise BadTable(f"{self.where}: {column} is {'not a number' if text else 'empty'}.")
         return float(text.replace(",", "."))
 
+    def blank(self, column: str) -> bool:
+        """Whether a cell is empty, or holds a mark for "not known" such as NA."""
+        return self.cells[column].casefold() in _BLANK
+
+    def truth(self, column: str) -> bool | None:
+        """A cell such as 1, 0.0, yes or FALSE; None if it is blank. Raises BadTable."""
+        text = self.cells[column].casefold()
+        if text in _BLANK:
+            return None
+        if _NUMBER.fullmatch(text) and (value := float(text.replace(",", "."))) in (0, 1):
+            return bool(value)
+        if text not in _TRUTH:
+            raise BadTable(f"{self.where}: {column} must be 1 or 0, yes or no, true or false, or empty.")
+        return _TRUTH[text]
+
 
 def read_table(
     path: Path,
-    columns: Sequence[str],
+    columns: Sequence[Column],
     optional: Sequence[str] = (),
     aliases: Mapping[str, str] | None = None,
 ) -> Iterator[Row]:
@@ -61,10 +106,11 @@ def read_table(
     Titles, blank rows, `# ` comments and repeated headers are passed over. Column names are compared by their
     letters and digits alone; `aliases` gives other headings for them, as {heading: column}.
     """
-    known = {_plain(name): name for name in (*columns, *optional)}
+    choices = [(column,) if isinstance(column, str) else column for column in columns]
+    known = {_plain(name): name for name in chain(*choices, optional)}
     known |= {_plain(heading): name for heading, name in (aliases or {}).items()}
     try:
-        yield from _rows(str(path), _lines(text_of(path)), columns, optional, known)
+        yield from _rows(str(path), _lines(text_of(path)), choices, known)
     except UnreadableFile as error:
         raise BadTable(f"{path}: {error}") from None
 
@@ -82,15 +128,17 @@ def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _rows(
-    file: str, lines: Iterator[str], columns: Sequence[str], optional: Sequence[str], known: dict[str, str]
+    file: str, lines: Iterator[str], choices: Sequence[tuple[str, ...]], known: dict[str, str]
 ) -> Iterator[Row]:
-    header_line, delimiter, header = _find_header(file, lines, columns, known)
+    header_line, delimiter, header = _find_header(file, lines, choices, known)
     names = [known.get(_plain(heading)) for heading in header]
     for name in filter(None, names):
         if names.count(name) > 1:
             raise BadTable(f"{file}, line {header_line}: two columns are {name}. Remove one.")
     positions = {name: position for position, name in enumerate(names) if name}
-    absent = {name: "" for name in optional if name not in positions}
+    absent = {name: "" for name in known.values() if name not in positions}
+    headings = {name: header[position].strip() for name, position in positions.items()}
+    columns = [next(name for name in choice if name in positions) for choice in choices]
     needed = max(positions[name] for name in columns)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     following = header_line + 1
@@ -109,25 +157,24 @@ def _rows(
             cells += [""] * (len(header) - len(cells))
             row = {name: _text(cells[position]) for name, position in positions.items()}
             if not all(known.get(_plain(row[name])) == name for name in columns):
-                yield Row(file, line, row | absent)
+                yield Row(file, line, row | absent, headings)
     except csv.Error:
         raise BadTable(f"{file}, line {following}: a quotation mark is not closed.") from None
 
 
 def _find_header(
-    file: str, lines: Iterator[str], columns: Sequence[str], known: dict[str, str]
+    file: str, lines: Iterator[str], choices: Sequence[tuple[str, ...]], known: dict[str, str]
 ) -> tuple[int, str, list[str]]:
-    missing = list(columns)
+    missing = list(choices)
     for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), start=1):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
             found = {known.get(_plain(heading)) for heading in header}
-            missing = min(missing, [name for name in columns if name not in found], key=len)
+            missing = min(missing, [choice for choice in choices if found.isdisjoint(choice)], key=len)
             if not missing:
                 return number, delimiter, header
-    raise BadTable(
-        f"{file}: no column is headed {' or '.join(missing)}. The header must name {', '.join(columns)}."
-    )
+    lacking, wanted = " or ".join(chain(*missing)), ", ".join(choice[0] for choice in choices)
+    raise BadTable(f"{file}: no column is headed {lacking}. The header must name {wanted}.")
 
 
 def _lines(blocks: Iterator[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agents.core.errors import MissingData, NotApplicable, NotAssessed
+from agents.evaluation.outcomes import LONG_STAY_DAYS
 from agents.risk.features import Array, features
 from agents.risk.grid import read_grid, require_vitals
 from agents.risk.variables import VARIABLES, WINDOW_HOURS
@@ -27,8 +28,6 @@ from fhir_adapter.importers.stays import (
 from fhir_adapter.reader import read_chart
 
 __all__ = ["LONG_STAY_DAYS", "Cohort", "Mask", "read_cohort"]
-
-LONG_STAY_DAYS = 7
 
 Mask = NDArray[np.bool_]
 

@@ -55,7 +55,7 @@ def read_stays(folder: Path) -> Iterator[Stay]:
     Raises BadDataset or BadTable.
     """
     hourly, coma_scores = _hourly(folder / "hourly.parquet"), _coma_scores(folder)
-    for row in read_table(_table(folder, "patient"), _WORDS + _NUMBERS):
+    for row in read_table(_table(folder, "patient"), _WORDS + _NUMBERS, optional=("ethnicity",)):
         stay, person, gender, age, status = (row.cells[column] for column in _WORDS)
         if stay not in hourly:
             continue
@@ -67,7 +67,9 @@ def read_stays(folder: Path) -> Iterator[Stay]:
         days = None if hospital_minutes is None else round(hospital_minutes / 1440, 4)
         hours = None if icu_minutes is None else round(icu_minutes / 60, 3)
         yield Stay(
-            Outcome(stay, person or stay, "", died, days, days if died else None, hours),
+            Outcome(
+                stay, person or stay, "", died, days, days if died else None, hours, row.cells["ethnicity"]
+            ),
             90 if age.startswith(">") else int(row.number("age")) if age else None,
             "female" if gender.lower() == "female" else "male" if gender.lower() == "male" else None,
             size + hourly[stay] + coma_scores[stay],

@@ -61,6 +61,8 @@ class Outcome(msgspec.Struct, frozen=True):
     days_to_death: float | None = None
     """From ICU admission, in or out of hospital, where a death is recorded."""
     icu_hours: float | None = None
+    race: str = ""
+    """As the data set words it. No model sees it: it is for checking that they serve every group."""
 
 
 @dataclass(frozen=True)
@@ -181,17 +183,18 @@ def read_credit(folder: Path) -> str:
 
 def read_outcomes(folder: Path) -> list[Outcome]:
     """Raises BadDataset."""
-    outcomes = []
+    outcomes, columns = [], Outcome.__struct_fields__[:7]
     try:
-        for row in read_table(_file(folder, _OUTCOMES), (*Outcome.__struct_fields__, "format")):
+        for row in read_table(_file(folder, _OUTCOMES), (*columns, "format"), optional=("race",)):
             if row.cells["format"] != _FORMAT:
                 raise BadDataset(f"{row.where} is not in format {_FORMAT}. Import the data again.")
-            died, *times = (row.number(c) if row.cells[c] else None for c in Outcome.__struct_fields__[3:])
+            died, days, death, hours = (row.number(c) if row.cells[c] else None for c in columns[3:])
             if died not in (0, 1, None):
                 raise BadDataset(f"{row.where}: died_in_hospital must be 0, 1 or empty.")
-            stay, person, subset = (row.cells[column] for column in Outcome.__struct_fields__[:3])
+            stay, person, subset = (row.cells[column] for column in columns[:3])
+            dead = None if died is None else bool(died)
             outcomes.append(
-                Outcome(stay, person or stay, subset, None if died is None else bool(died), *times)
+                Outcome(stay, person or stay, subset, dead, days, death, hours, row.cells["race"])
             )
     except BadTable as error:
         raise BadDataset(str(error)) from None
