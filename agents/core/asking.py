@@ -10,8 +10,10 @@ from agents.core.run import Run, milliseconds_since
 from agents.core.trajectory import ModelTurn
 
 
-def ask_model(run: Run, prompt: Prompt, purpose: str, asset: Asset[LanguageModel] = LANGUAGE_MODEL) -> Reply:
-    """`purpose` is a word for the record, such as "sql". Raises NoModel, TooLong or ModelFailed."""
+def ask_model(
+    run: Run, prompt: Prompt, purpose: str, asset: Asset[LanguageModel] = LANGUAGE_MODEL, agent: str = ""
+) -> Reply:
+    """`purpose`, such as "sql", and `agent` are for the record. Raises NoModel, TooLong or ModelFailed."""
     model = run.use(asset)
     if model.unusable:
         raise NoModel(model.unusable)
@@ -25,13 +27,13 @@ def ask_model(run: Run, prompt: Prompt, purpose: str, asset: Asset[LanguageModel
             raise ModelFailed(f"The language model reached its limit of {allowed:g} seconds.")
         reply = model.complete(prompt, allowed - run.seconds)
     except (ModelFailed, NoModel) as error:  # such as a key that is not set
-        failed = ModelTurn(purpose, milliseconds_since(started), told, error=str(error))
+        failed = ModelTurn(purpose, milliseconds_since(started), told, error=str(error), agent=agent)
         run.trajectory.append(replace(failed, too_long=isinstance(error, TooLong)))
         raise error if isinstance(error, ModelFailed) else ModelFailed(str(error)) from None
     finally:
         run.seconds += perf_counter() - started
     run.tokens += reply.tokens_in + reply.tokens_out
-    run.trajectory.append(ModelTurn(purpose, milliseconds_since(started), told, reply))
+    run.trajectory.append(ModelTurn(purpose, milliseconds_since(started), told, reply, agent=agent))
     return reply
 
 

@@ -59,6 +59,10 @@ class Prompt(Struct, frozen=True):
     temperature: float = 0.0
     seed: int | None = None
     logprobs: bool = False
+    alternatives: int = 0
+    """With `logprobs`: how many of the likeliest tokens to report at each place."""
+    max_tokens: int | None = None
+    """A limit below the endpoint's own. It is lifted for a model that would spend it all on thinking."""
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +79,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """As the endpoint names it."""
     logprobs: tuple[tuple[str, float], ...] | None = None
     """Each token with its log-probability. None unless they were asked for and given."""
+    alternatives: tuple[dict[str, float], ...] = ()
+    """For each of those, the likeliest tokens in its place. Empty unless they were asked for and given."""
 
 
 class ModelOptions(Struct, frozen=True):

@@ -69,6 +69,8 @@ class ModelTurn(_Step, frozen=True, tag="model"):
     reply: Reply | None = None
     error: str | None = None
     too_long: bool = False
+    agent: str = ""
+    """In a strategy, whose turn it was, such as "judge". The name is never one that a model wrote."""
 
 
 class WorkupBegan(_Step, frozen=True, tag="workup"):
@@ -118,6 +120,29 @@ class Voted(_Step, frozen=True, tag="vote"):
     chosen: int
 
 
+class StrategyBegan(_Step, frozen=True, tag="strategy"):
+    """One of AgentRx's ways to put a question to one agent or several."""
+
+    strategy: str
+    task: str
+    """An outcome to forecast, or a workflow."""
+    modalities: tuple[str, ...]
+    limits: dict[str, int]
+    left_out: dict[str, str] = {}
+    """Why, for each modality that the chart has and no agent is shown."""
+
+
+class Polled(_Step, frozen=True, tag="poll"):
+    """Where a strategy's agents stood at the end of a round."""
+
+    round: int
+    agents: tuple[str, ...]
+    positions: tuple[float | str | None, ...]
+    """A score, a checked code or short answer, "approves" or "objects". None if the agent had none."""
+    agreed: bool | None = None
+    """None for a lone agent."""
+
+
 Step = (
     ChartRead
     | AssetUsed
@@ -130,6 +155,8 @@ Step = (
     | ToolAnswered
     | AnswerChecked
     | Voted
+    | StrategyBegan
+    | Polled
 )
 
 

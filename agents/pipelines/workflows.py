@@ -39,6 +39,13 @@ class Start(Struct, frozen=True, forbid_unknown_fields=True):
     """Of several that would start, only the lowest does."""
 
 
+class Example(Struct, frozen=True, forbid_unknown_fields=True):
+    """An invented case, and a good answer to it."""
+
+    case: Annotated[str, Meta(min_length=1)]
+    answer: Annotated[str, Meta(min_length=1)]
+
+
 class Workflow(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: Literal[1] = 1
     name: str
@@ -51,6 +58,9 @@ class Workflow(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     reflect: bool = True
     sections: tuple[Section, ...] = SECTIONS
     start: Start = Start()
+    strategy: str | None = None
+    """One of AgentRx's, in place of the loop in which the model chooses its tools."""
+    examples: tuple[Example, ...] = ()
 
     def __post_init__(self) -> None:
         for name in set(self.order) - set(self.tools):
@@ -111,7 +121,7 @@ def load_workflows(site: Sequence[Path] = ()) -> Workflows:
 
 
 def check_names(workflow: Workflow) -> None:
-    """Raises ValueError if it names a tool or a finding that does not exist."""
+    """Raises ValueError if it names a tool, a finding or a strategy that does not exist."""
     from agents.pipelines.catalogue import all_checks
 
     for name in {*workflow.tools, *workflow.given} - toolbox.toolbox().keys():
@@ -120,6 +130,21 @@ def check_names(workflow: Workflow) -> None:
         raise ValueError(f"{name} needs arguments, so it cannot be given")
     for name in set(workflow.start.findings) - all_checks().keys():
         raise ValueError(f"there is no finding {name!r}. {nearest(name, all_checks())}")
+    if workflow.strategy:
+        _check_strategy(workflow, workflow.strategy)
+
+
+def _check_strategy(workflow: Workflow, named: str) -> None:
+    from agents.pipelines.strategies import find_strategy
+    from agents.pipelines.workup.by_strategy import gathered
+
+    strategy = find_strategy(named)
+    if strategy.needs_examples and not workflow.examples:
+        raise ValueError(f"{strategy.name} needs [[examples]], each with a case and an answer")
+    if not gathered(workflow):
+        raise ValueError("a strategy's agents call no tools, so name what they are to read under given")
+    for name in (name for name in workflow.order if toolbox.schema(toolbox.find(name))["required"]):
+        raise ValueError(f"{name} needs arguments, so with a strategy it cannot be in order")
 
 
 def _packaged() -> Iterator[Path]:

@@ -8,8 +8,10 @@ from agents.core.trajectory import (
     AttemptBegan,
     ChartRead,
     ModelTurn,
+    Polled,
     SlowLaneAsked,
     Step,
+    StrategyBegan,
     ToolAnswered,
     ToolCalled,
     Voted,
@@ -49,7 +51,7 @@ def audit_rows(step: Step) -> list[Row]:
                 *progress_rows(step),
                 *(("  withheld", f"{_brief(o.text)}: {o.why}") for o in step.withheld),
             ]
-        case ModelTurn() | WorkupBegan() | AttemptBegan() | Voted():
+        case ModelTurn() | WorkupBegan() | AttemptBegan() | Voted() | StrategyBegan() | Polled():
             return progress_rows(step)
     said = step.reason or ", ".join(step.keys)
     return [
@@ -70,7 +72,16 @@ def progress_rows(step: Step) -> list[Row]:
                 if step.reply
                 else step.error
             )
-            return [("Model", f"{step.milliseconds / 1000:.1f} s: {used}")]
+            return [
+                ("Model", f"{step.milliseconds / 1000:.1f} s: {used}" + f" ({step.agent})" * bool(step.agent))
+            ]
+        case StrategyBegan():
+            return [("Strategy", f"{step.strategy}, over {', '.join(step.modalities)}")]
+        case Polled():
+            stands = zip(step.agents, step.positions, strict=True)
+            return [
+                (f"Round {step.round}", "; ".join(f"{a}: {'none' if p is None else p}" for a, p in stands))
+            ]
         case ToolAnswered() if step.outcome == "refused":
             return [("Tool", "A call could not be made, and went back to the model.")]
         case ToolAnswered():

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agents.core.endpoint.complaints import BLIND, TOO_LONG, Complaint, read_complaint
 from agents.core.endpoint.reply import Completion, field, parsed, read_completion
-from agents.core.endpoint.request import Target, request_body
+from agents.core.endpoint.request import SHORT_REPLY, Target, request_body
 from agents.core.endpoint.tokens import estimate_prompt, fewest
 from agents.core.model import ModelFailed, ModelOptions, NoModel, Prompt, Reply, TooLong
 
@@ -55,7 +55,10 @@ class Endpoint:
 
     def complete(self, prompt: Prompt, seconds: float) -> Reply:
         deadline, key, size = time.monotonic() + seconds, self._key(), estimate_prompt(prompt)
-        limit, dropped, retries, wasted = self._room(size), dict.fromkeys(self.refused, True), 0, Reply()
+        dropped, retries, wasted = dict.fromkeys(self.refused, True), 0, list[Reply]()
+        limit = self._room(size, prompt)
+        if not prompt.max_tokens or prompt.max_tokens >= limit:
+            dropped.setdefault(SHORT_REPLY, False)
         while True:
             body = request_body(self.target, prompt, limit, dropped.keys())
             outcome = self._attempt(prompt, body, key, size + limit, deadline)
@@ -64,14 +67,19 @@ class Endpoint:
                 if outcome.from_ollama and any(message.images for message in prompt.messages):
                     self._require_sight(key, deadline)
                 if "stop" in body and reply.reasoning and not (reply.text or reply.calls or reply.cut):
-                    dropped["stop"], wasted = True, reply  # it met a stop while it was still thinking
+                    dropped["stop"] = True  # it met a stop while it was still thinking
+                    wasted.append(reply)
+                    continue
+                if SHORT_REPLY not in dropped and reply.cut and not (reply.text or reply.calls):
+                    dropped[SHORT_REPLY] = True  # it thinks before it answers, in sight or not
+                    wasted.append(reply)
                     continue
                 # Only a success shows that the complaints were understood.
                 self.refused |= {name for name, lasting in dropped.items() if lasting}
                 return replace(
                     reply,
-                    tokens_in=reply.tokens_in + wasted.tokens_in,
-                    tokens_out=reply.tokens_out + wasted.tokens_out,
+                    tokens_in=sum(each.tokens_in for each in (*wasted, reply)),
+                    tokens_out=sum(each.tokens_out for each in (*wasted, reply)),
                 )
             if outcome.drop and outcome.drop not in dropped:
                 dropped[outcome.drop] = outcome.lasting
@@ -97,12 +105,12 @@ class Endpoint:
             )
         return key
 
-    def _room(self, size: int) -> int:
+    def _room(self, size: int, prompt: Prompt) -> int:
         """How long the reply to a prompt of that size may be. Raises TooLong."""
         window = self.target.context_tokens or (OLLAMA_CONTEXT if self.is_ollama else None)
         if window is None:
             return self.target.max_reply_tokens
-        if window - size < min(_SHORTEST_REPLY, self.target.max_reply_tokens):
+        if window - size < min(_SHORTEST_REPLY, self.target.max_reply_tokens, prompt.max_tokens or window):
             raise TooLong(TOO_LONG if self.target.context_tokens else _ASSUMED)
         return min(self.target.max_reply_tokens, window - size)
 
@@ -111,7 +119,7 @@ class Endpoint:
             raise ModelFailed(completion.objection)
         if completion.from_ollama:
             self.is_ollama = True
-            self._room(size)
+            self._room(size, prompt)
             if completion.reply.tokens_in < fewest(prompt):
                 raise TooLong(_CUT)
         return completion.reply

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from agents.core.endpoint.reply import FILTERED, field, parsed
-from agents.core.endpoint.request import SYSTEM_ROLE
+from agents.core.endpoint.request import SHORT_REPLY, SYSTEM_ROLE
 from agents.core.model import ModelFailed, TooLong
 from fhir_adapter.ehr.transport import retry_after
 
 TOO_LONG = "The request does not fit in the language model's context."
 BLIND = "The language model's endpoint takes no images for this model. Check vision_model under [llm]."
 
-_DROPPABLE = ("max_tokens", "temperature", "seed", "stop", "logprobs", "response_format")
+_DROPPABLE = ("max_tokens", "temperature", "seed", "stop", "top_logprobs", "logprobs", "response_format")
 _REFUSING = re.compile(
     r"unsupported|not support|n't support|only supported|unrecognized|unknown|not allowed|not permitted"
     r"|invalid|extra_forbidden|enabled only|cannot|too long"
@@ -75,7 +75,10 @@ def read_complaint(
     if most := _REPLY_LIMIT.search(words):
         return _failed("allows only shorter replies. Lower max_reply_tokens under [llm]", room=int(most[1]))
     if "model output limit was reached" in words:
-        return _failed("used up a reply's tokens before it answered. Raise max_reply_tokens under [llm]")
+        return _failed(
+            "used up a reply's tokens before it answered. Raise max_reply_tokens under [llm]",
+            drop=SHORT_REPLY,
+        )
     if status == 413 or _TOO_LONG.search(words):
         window, used = _WINDOW.search(words), _INPUT.search(words)
         # "At least" is a count that the server gave up on, so the room is not known.

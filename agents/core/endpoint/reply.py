@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from agents.core.endpoint.tokens import estimate, estimate_prompt
@@ -58,6 +59,7 @@ def read_completion(document: Any, prompt: Prompt) -> Completion:
     text = _until(said, prompt.stop)
     calls = _calls(field(message, "tool_calls"), prompt)
     written = " ".join([apart, content, *(f"{call.name} {call.arguments}" for call in calls)])
+    logprobs, alternatives = _logprobs(field(choice, "logprobs", "content") if prompt.logprobs else None)
     reply = Reply(
         text=text,
         calls=calls,
@@ -66,7 +68,8 @@ def read_completion(document: Any, prompt: Prompt) -> Completion:
         tokens_in=_count(field(document, "usage", "prompt_tokens")) or estimate_prompt(prompt),
         tokens_out=_count(field(document, "usage", "completion_tokens")) or estimate(written),
         model=_text(field(document, "model"))[:200],
-        logprobs=_logprobs(field(choice, "logprobs", "content")) if prompt.logprobs else None,
+        logprobs=tuple(logprobs) or None,
+        alternatives=tuple(alternatives) if prompt.alternatives and any(alternatives) else (),
     )
     objection = FILTERED if finish == "content_filter" else DECLINED if field(message, "refusal") else None
     return Completion(reply, objection, field(document, "system_fingerprint") == "fp_ollama")
@@ -118,14 +121,24 @@ def _count(value: Any) -> int:
     return value if type(value) is int and 0 < value < _MOST_TOKENS else 0
 
 
-def _logprobs(given: Any) -> tuple[tuple[str, float], ...] | None:
-    """Those after any thinking. A list with a gap is as good as none."""
-    pairs: list[tuple[str, float]] = []
+def _logprobs(given: Any) -> tuple[list[tuple[str, float]], list[dict[str, float]]]:
+    """The tokens after any thinking, and the alternatives to each. A list with a gap is as good as none."""
+    chosen: list[tuple[str, float]] = []
+    alternatives: list[dict[str, float]] = []
     for entry in given if isinstance(given, list) else []:
-        token, logprob = _text(field(entry, "token")), field(entry, "logprob")
-        if not isinstance(logprob, int | float) or not -math.inf < logprob < 0.001:
-            return None
-        pairs.append((token, float(max(-9999, min(logprob, 0)))))
-        if _THINKING_ENDS.search(token):
-            pairs.clear()
-    return tuple(pairs) or None
+        if (pair := _weighed(entry)) is None:
+            return [], []
+        others = field(entry, "top_logprobs")
+        pairs = filter(None, map(_weighed, others if isinstance(others, list) else []))
+        chosen.append(pair)
+        alternatives.append(dict(sorted(pairs, key=itemgetter(1))))  # of two spelt alike, the likelier
+        if _THINKING_ENDS.search(pair[0]):
+            chosen, alternatives = [], []
+    return chosen, alternatives
+
+
+def _weighed(entry: Any) -> tuple[str, float] | None:
+    logprob = field(entry, "logprob")
+    if not isinstance(logprob, int | float) or not -math.inf < logprob < 0.001:
+        return None
+    return _text(field(entry, "token")), float(max(-9999, min(logprob, 0)))

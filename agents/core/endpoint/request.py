@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agents.core.model import Message, Prompt, ToolRequest
 
 SYSTEM_ROLE = "system role"
+SHORT_REPLY = "short reply"
 """With the names of a request's fields, what an endpoint may refuse."""
 
 
@@ -31,6 +32,8 @@ class Target(Struct, frozen=True):
 def request_body(target: Target, prompt: Prompt, reply_tokens: int, refused: Set[str]) -> dict[str, Any]:
     messages = _without_system(prompt.messages) if SYSTEM_ROLE in refused else prompt.messages
     body: dict[str, Any] = {"model": target.model, "messages": [_message(message) for message in messages]}
+    if prompt.max_tokens and SHORT_REPLY not in refused:
+        reply_tokens = min(reply_tokens, prompt.max_tokens)
     # The old name comes first, because a server that lacks the new one may ignore it and have no limit.
     body["max_completion_tokens" if "max_tokens" in refused else "max_tokens"] = reply_tokens
     if prompt.tools:
@@ -47,6 +50,7 @@ def request_body(target: Target, prompt: Prompt, reply_tokens: int, refused: Set
         "seed": prompt.seed,
         "stop": list(prompt.stop) or None,
         "logprobs": prompt.logprobs or None,
+        "top_logprobs": (prompt.logprobs and "logprobs" not in refused and prompt.alternatives) or None,
         "response_format": shape if prompt.schema else None,
     }
     body |= {name: wish for name, wish in wishes.items() if wish is not None}

@@ -1,22 +1,27 @@
-"""Running a workflow's trajectories, each with a strategy of its own."""
+"""Running a workflow's trajectories, each with an approach of its own."""
 
+from collections.abc import Mapping
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from agents.core import toolbox
 from agents.core.errors import NotApplicable
-from agents.core.model import LANGUAGE_MODEL, NoModel
+from agents.core.model import LANGUAGE_MODEL, ModelFailed, NoModel
 from agents.core.reasoning.calls import TOOL_ACCESS
 from agents.core.reasoning.loop import Task, reason
 from agents.core.reasoning.prompts import STRATEGIES
 from agents.core.run import Run
-from agents.core.trajectory import AttemptBegan, Voted, WorkupBegan
+from agents.core.tool import Tool
+from agents.core.trajectory import AttemptBegan, Polled, Voted, WorkupBegan
 from agents.core.wording import unseen
 from agents.pipelines.grounding.answer import Answer, Grounding
 from agents.pipelines.workflows import Workflow
+from agents.pipelines.workup.by_strategy import by_strategy
 from agents.pipelines.workup.voting import ballot, winner
+
+_Tools = Mapping[str, Tool[..., Any]]
 
 _VARIED = 0.7
 """The temperature of every trajectory but the first."""
@@ -28,6 +33,8 @@ class Attempt(NamedTuple):
     """Those that the model called and that ran, in order."""
     failure: str | None = None
     """With an answer, it is why the reflection was not finished."""
+    agreed: bool | None = None
+    """Whether a strategy's agents ended in agreement, if several were polled."""
 
     @property
     def claimed(self) -> int:
@@ -54,27 +61,48 @@ def work_up(run: Run, workflow: Workflow, question: str | None = None, trajector
         raise NotApplicable(f"The workflow {workflow.name} needs the tool {name}, which is off here.")
     run.trajectory.append(WorkupBegan(msgspec.to_builtins(workflow), tuple(tools), model.options))
     attempts = []
-    for number, (strategy, lead) in zip(range(1, trajectories + 1), cycle(STRATEGIES.items()), strict=False):
-        run.trajectory.append(AttemptBegan(number, strategy))
-        task = Task(
-            _brief(run, workflow, question, lead if "diagnoses" in workflow.answer else ""),
-            [tool for name, tool in tools.items() if name in workflow.tools],
-            Grounding(run, workflow.answer, question or ""),
-            [tools[name] for name in workflow.given if name in tools],
-            workflow.order,
-            workflow.reflect,
-            0.0 if number == 1 else _VARIED,
-            number,
-        )
-        ending = reason(run, task)
-        called = tuple(
-            result.tool for result in ending.results if result.outcome != "refused" and not result.given
-        )
-        attempts.append(Attempt(ending.answer, called, ending.failure))
+    for number, (approach, lead) in zip(range(1, trajectories + 1), cycle(STRATEGIES.items()), strict=False):
+        run.trajectory.append(AttemptBegan(number, approach))
+        brief = _brief(run, workflow, question, lead if "diagnoses" in workflow.answer else "")
+        attempt = _by_agents if workflow.strategy else _by_loop
+        grounding = Grounding(run, workflow.answer, question or "")
+        attempts.append(attempt(run, workflow, tools, brief, grounding, number))
     chosen = winner([attempt.answer for attempt in attempts])
     if trajectories > 1:
         run.trajectory.append(Voted(tuple(ballot(attempt.answer) for attempt in attempts), chosen + 1))
     return Workup(tuple(attempts), attempts[chosen])
+
+
+def _by_loop(
+    run: Run, workflow: Workflow, tools: _Tools, brief: str, grounding: Grounding, number: int
+) -> Attempt:
+    task = Task(
+        brief,
+        [tool for name, tool in tools.items() if name in workflow.tools],
+        grounding,
+        [tools[name] for name in workflow.given if name in tools],
+        workflow.order,
+        workflow.reflect,
+        0.0 if number == 1 else _VARIED,
+        number,
+    )
+    ending = reason(run, task)
+    called = tuple(
+        result.tool for result in ending.results if result.outcome != "refused" and not result.given
+    )
+    return Attempt(ending.answer, called, ending.failure)
+
+
+def _by_agents(
+    run: Run, workflow: Workflow, tools: _Tools, brief: str, grounding: Grounding, number: int
+) -> Attempt:
+    before = len(run.trajectory)
+    try:
+        answer = by_strategy(run, workflow, tools, brief, grounding, number)
+    except ModelFailed as error:
+        return Attempt(None, (), str(error))
+    polls = [step for step in list(run.trajectory)[before:] if isinstance(step, Polled)]
+    return Attempt(answer, (), agreed=polls[-1].agreed if polls else None)
 
 
 def _brief(run: Run, workflow: Workflow, question: str | None, lead: str) -> str:

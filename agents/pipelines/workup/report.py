@@ -10,6 +10,7 @@ from agents.core.run import Run
 from agents.core.wording import capital, counted, listed, shortened, unseen
 from agents.pipelines.grounding.answer import Answer
 from agents.pipelines.grounding.claims import Claim
+from agents.pipelines.strategies import find_strategy
 from agents.pipelines.workflows import Workflow
 from agents.pipelines.workup.attempts import Workup
 from agents.pipelines.workup.voting import agrees, ballot
@@ -35,7 +36,7 @@ def written(run: Run, workflow: Workflow, workup: Workup) -> tuple[Finding, str]
         severity="info",
         evidence=tuple(_evidence(answer)),
         guideline=Guideline(f"language model {shortened(run.use(LANGUAGE_MODEL).version, 60)}"),
-        notes=(*_votes(workup), *_limits(run, workflow, workup, answer)),
+        notes=(*_strategy(workflow, workup), *_votes(workup), *_limits(run, workflow, workup, answer)),
         options=tuple(_options(answer)),
         codes=tuple(Code(ICD10CM, diagnosis.code, diagnosis.name) for diagnosis in answer.diagnoses),
         episode=leading or " ".join(sorted({source for claim in answer.claims for source in claim.sources})),
@@ -88,6 +89,12 @@ def _options(answer: Answer) -> Iterator[str]:
         drugs = "; ".join(treatment.drug for treatment in answer.treatments)
         yield f"Drugs to consider: {drugs}. The safety rules found no serious hazard, and no dose was chosen."
         yield from dict.fromkeys(caution for treatment in answer.treatments for caution in treatment.cautions)
+
+
+def _strategy(workflow: Workflow, workup: Workup) -> Iterator[str]:
+    if workflow.strategy:
+        dissent = " Its agents did not all agree." * (workup.chosen.agreed is False)
+        yield f"Strategy: {find_strategy(workflow.strategy).title}.{dissent}"
 
 
 def _votes(workup: Workup) -> Iterator[str]:

@@ -18,7 +18,7 @@ from agents.tools.text.documents import of_report, plain_text
 from fhir_adapter.chart import Chart
 from fhir_adapter.timeline import Report
 
-__all__ = ["notes", "radiology"]
+__all__ = ["is_radiology", "notes", "radiology"]
 
 _RADIOLOGY = re.compile(
     r"radiolog|radiograph|imaging|x-? ?ray|ultraso|sonogra|tomogra|mammogra|angiogra|magnetic resonance|"
@@ -35,7 +35,7 @@ def radiology(chart: Chart, about: About = (), days: Days = 730) -> Extract:
     """Radiology reports, newest first, each with its conclusion in its own words."""
     lines, results = [], {item.source: item for item in chart.observations}
     for report in reversed(chart.reports):
-        if _is_radiology(report) and is_recent(chart, report.time, days):
+        if is_radiology(report) and is_recent(chart, report.time, days):
             read = of_report(report, results)
             if is_about(about, report.code.label, read.text) or not read.text.strip():
                 state = "" if report.status == "final" else f" ({report.status or 'status unknown'})"
@@ -62,7 +62,7 @@ def notes(chart: Chart, about: About = (), days: Days = 365) -> Extract:
     return extract(chart, lines, f"such note in {days} days", ("notes",), most=_MOST)
 
 
-def _is_radiology(report: Report) -> bool:
+def is_radiology(report: Report) -> bool:
     words = (report.code.label, report.category.label, *(code.code for code in report.category.codes))
     return bool(report.studies or _RADIOLOGY.search(" ".join(words)))
 
