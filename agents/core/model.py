@@ -7,7 +7,7 @@ from msgspec import Struct
 from agents.core.context import Asset, Context
 from agents.core.errors import CheckFailed, NotAssessed
 
-WireProtocol = Literal["tools", "tokens", "react"]
+WireProtocol = Literal["tools", "tokens", "react", "compact"]
 
 NO_MODEL = "No language model is configured. Set base_url and model under [llm]."
 
