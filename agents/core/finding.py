@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from fhir_adapter.codes import Code
+from fhir_adapter.timeline import Comparator
 
 Severity = Literal["none", "info", "warning", "critical"]
 SEVERITY_RANK: dict[str, int] = {severity: rank for rank, severity in enumerate(get_args(Severity))}
@@ -53,6 +54,18 @@ class Driver(Struct, frozen=True, omit_defaults=True):
     sources: tuple[str, ...] = ()
 
 
+class Limit(Struct, frozen=True):
+    """A threshold as a rule applied it to this patient, so that values can be plotted against it."""
+
+    series: str
+    """A concept, such as "potassium", or a cognitive scale, such as "mmse"."""
+    beyond: Comparator
+    value: float
+    """In the concept's canonical unit. A result has crossed it if `result <beyond> value`."""
+    label: str
+    """What crossing it means, such as "Critically high"."""
+
+
 class OrderChange(Struct, frozen=True, omit_defaults=True):
     """An offer to remove a draft order or, with `instead`, to replace it. The prescriber chooses the dose."""
 
@@ -82,6 +95,7 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unit: str | None = None
     probability: Probability | None = None
     drivers: tuple[Driver, ...] = ()
+    limits: tuple[Limit, ...] = ()
     unrecorded: str | None = None
     """The name of the diagnosis in `codes`, if the problem list lacks it. The card offers to add it."""
     changes: tuple[OrderChange, ...] = ()

@@ -186,9 +186,11 @@ def _data_rows(assessment: Assessment, feedback: list[Feedback]) -> Iterator[tup
     for warning in assessment.chart.warnings:
         yield "EHR said", warning
     summaries = {card["uuid"]: card["summary"] for card in assessment.cards}
+    findings = {(finding.id, finding.key): finding.summary for finding in assessment.result.findings}
     for answer in feedback:
         reason = answer.reason.display or answer.reason.code if answer.reason else None
+        about = summaries.get(answer.card) or findings.get(answer.finding or ("", ""))
         yield (
             "Feedback",
-            " | ".join(filter(None, (summaries[answer.card], answer.outcome, reason, answer.comment))),
+            " | ".join(filter(None, (about, answer.outcome, answer.user, reason, answer.comment))),
         )

@@ -12,17 +12,25 @@ from fhir_adapter.codes import Code
 from fhir_adapter.times import BadDate, parse_time
 
 MAX_ITEMS = 1000
+ANSWERS = ("accepted", "overridden")
+"""What an EHR reports of a card. These quiet it."""
+VERDICTS = ("agreed", "disagreed")
+"""What a clinician says in the app. An opinion is no action, so these quiet nothing."""
 
 
 class Feedback(Struct, frozen=True, omit_defaults=True):
-    """What a clinician did with a card."""
+    """What a clinician did with a card, or said of a finding in the app."""
 
     card: str
-    outcome: Literal["accepted", "overridden"]
+    outcome: Literal["accepted", "overridden", "agreed", "disagreed"]
     at: datetime | None = None
     suggestions: tuple[str, ...] = ()
     reason: Code | None = None
     comment: str = ""
+    finding: tuple[str, str] | None = None
+    """From the app: the finding's id and key, as `card` may name none that was shown."""
+    user: str | None = None
+    """From the app: who said it, who need not be the run's caller."""
 
 
 class _Coding(Struct):
@@ -71,7 +79,7 @@ def read_feedback(body: bytes) -> tuple[list[Feedback], list[str]]:
 
 def _feedback(item: _Item) -> Feedback:
     outcome: Any = item.outcome.strip().lower()
-    if outcome not in ("accepted", "overridden"):
+    if outcome not in ANSWERS:
         raise ValueError("'outcome' must be 'accepted' or 'overridden'")
     try:
         at = parse_time(item.outcome_timestamp).first if item.outcome_timestamp else None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agents.core.check import check
 from agents.core.errors import MissingData, NotApplicable
-from agents.core.finding import Evidence, Finding, Guideline, Severity
+from agents.core.finding import Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import cite, duration, in_unit_of, quantity, when
 from agents.pipelines.diagnosis import against_problem_list, entries_for, require_latest_usable
@@ -29,6 +29,7 @@ _NAME = "Acute kidney injury"
 _CODES = (Code(SNOMED, "14669001", _NAME), Code(ICD10CM, "N17.9", "Acute kidney failure, unspecified"))
 _PRESSING = timedelta(days=30)
 _NEWBORN = 28 / 365
+_STAGE_3 = 4.0  # mg/dL
 
 
 class Thresholds(Struct, frozen=True):
@@ -65,7 +66,7 @@ def aki(run: Run, thresholds: Thresholds) -> Iterator[Finding]:
         raise MissingData("No earlier creatinine to compare the latest with.")
     entries = entries_for(run, "aki")
     findings = [
-        _finding(run, injury, episodes[index - 1] if index else None, newest, entries)
+        _finding(run, injury, episodes[index - 1] if index else None, newest, entries, thresholds)
         for index, injury in enumerate(episodes)
         if (thresholds.possible or injury.basis == "window") and _matters(run, injury, newest)
     ]
@@ -99,7 +100,12 @@ def _matters(run: Run, injury: Injury, newest: Measurement) -> bool:
 
 
 def _finding(
-    run: Run, injury: Injury, previous: Injury | None, newest: Measurement, entries: Sequence[Problem]
+    run: Run,
+    injury: Injury,
+    previous: Injury | None,
+    newest: Measurement,
+    entries: Sequence[Problem],
+    thresholds: Thresholds,
 ) -> Finding:
     chart = run.chart
     finding = Finding(
@@ -114,6 +120,7 @@ def _finding(
         codes=_CODES,
         value=injury.peak.value,
         unit="mg/dL",
+        limits=tuple(_limits(injury, thresholds)),
         grade=injury.stage,
         episode=injury.first.source,
     )
@@ -127,6 +134,19 @@ def _finding(
         return against_problem_list(run, finding, _NAME, own)
     worse = against_problem_list(run, finding, _NAME, own, outgrown=f"it was stage {known} when recorded")
     return replace(worse, unrecorded=None)  # the suggested codes carry no stage, and would add nothing
+
+
+def _limits(injury: Injury, thresholds: Thresholds) -> Iterator[Limit]:
+    baseline = injury.baseline.value
+    if injury.basis != "older" and injury.first.time - injury.baseline.time <= timedelta(hours=48):
+        rise = in_unit_of(injury.peak, thresholds.rise)
+        yield Limit("creatinine", ">=", baseline + thresholds.rise, f"Up {rise} in 48 h")
+    yield Limit("creatinine", ">=", baseline * thresholds.ratio, f"{thresholds.ratio:g} × baseline")
+    yield Limit("creatinine", ">=", baseline * 2, "Stage 2, 2 × baseline")
+    if baseline * 3 <= _STAGE_3:
+        yield Limit("creatinine", ">=", baseline * 3, "Stage 3, 3 × baseline")
+    else:
+        yield Limit("creatinine", ">=", _STAGE_3, "Stage 3, after an acute rise")
 
 
 def _records(entry: Problem, injury: Injury, previous: Injury | None) -> bool:
@@ -203,7 +223,7 @@ def _notes(chart: Chart, injury: Injury) -> tuple[str, ...]:
     elif injury.usual and (stage := injury_stage(peak, injury.usual)) > injury.stage:
         notes.append(f"Against the older baseline it would be stage {stage}.")
     if injury.stage == 3 and times < 3:
-        notes.append(f"Stage 3 because creatinine reached {in_unit_of(peak, 4.0)}.")
+        notes.append(f"Stage 3 because creatinine reached {in_unit_of(peak, _STAGE_3)}.")
     if not injury.recovered and injury.latest.time - injury.first.time > ACUTE:
         notes.append(f"It has not recovered in {duration(injury.latest.time - injury.first.time)}.")
     elif not injury.recovered and chart.as_of - injury.latest.time > ACUTE:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agents.core.check import check
 from agents.core.errors import MissingData
-from agents.core.finding import Evidence, Finding, Guideline, Severity
+from agents.core.finding import Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import cite, in_unit_of, listed, quantity, when
 from agents.pipelines.diagnosis import against_problem_list, entries_for, require_latest_usable
@@ -88,6 +88,7 @@ def anaemia(run: Run, limits: HaemoglobinLimits) -> Iterator[Finding]:
         codes=(_SNOMED, _ICD_IN_PREGNANCY if state.pregnancy else _ICD),
         value=latest.value,
         unit="g/dL",
+        limits=_limits(bands),
         grade=grade,
     )
     entries = [entry for entry in entries_for(run, "anaemia") if entry.active]
@@ -99,6 +100,14 @@ def anaemia(run: Run, limits: HaemoglobinLimits) -> Iterator[Finding]:
         yield replace(worse, unrecorded=None)
     else:
         yield against_problem_list(run, finding, "Anaemia", entries)
+
+
+def _limits(bands: tuple[Band, ...]) -> tuple[Limit, ...]:
+    """The lowest of each, where the patient may be in several groups, as the grade is the mildest."""
+    lowest = map(min, zip(*((band.mild, band.moderate, band.severe) for band in bands), strict=True))
+    return tuple(
+        Limit("haemoglobin", "<", value, word) for value, word in zip(lowest, _WORDS.values(), strict=True)
+    )
 
 
 def _value(result: Measurement) -> float:

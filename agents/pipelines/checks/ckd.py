@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from agents.core.check import check
 from agents.core.errors import MissingData, NotApplicable
-from agents.core.finding import Evidence, Finding, Guideline, Severity
+from agents.core.finding import Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import cite, day, quantity, when
 from agents.pipelines.diagnosis import (
@@ -93,6 +93,7 @@ def ckd(run: Run, thresholds: Thresholds) -> Iterator[Finding]:
         codes=(Code(SNOMED, snomed, name), Code(ICD10CM, icd, f"Chronic kidney disease, {icd_words}")),
         value=gfr.value if gfr and not gfr.sign else persisting.latest.result.value if not low else None,
         unit="mL/min/1.73m2" if gfr and not gfr.sign else "mg/g" if not low else None,
+        limits=tuple(_limits(thresholds, acr)),
         grade=stage,
     )
     entries = [entry for entry in entries_for(run, "ckd") if entry.active]
@@ -100,6 +101,18 @@ def ckd(run: Run, thresholds: Thresholds) -> Iterator[Finding]:
     recorded_as = "3" if known == 4 else GFR_STAGES[known - 1][1:]
     outgrown = f"recorded as stage {recorded_as}" if known < stage else ""
     yield against_problem_list(run, finding, name, entries, outgrown=outgrown)
+
+
+def _limits(thresholds: Thresholds, acr: Marker | None) -> Iterator[Limit]:
+    yield Limit("egfr", "<", thresholds.egfr, "Low")
+    for stage, below in (("G3b", 45), ("G4", 30), ("G5", 15)):
+        if below < thresholds.egfr:
+            yield Limit("egfr", "<", below, stage)
+    if acr:
+        # KDIGO's limits in mg/mmol are a tenth of those in mg/g, which is not what they convert to.
+        scale = acr.result.value / acr.value if acr.value else 1
+        yield Limit("urine-acr", ">=", thresholds.acr * scale, "Albuminuria")
+        yield Limit("urine-acr", ">", 300 * scale, "A3")
 
 
 def _require_data(chart: Chart, course: KidneyCourse, pregnant: bool) -> None:

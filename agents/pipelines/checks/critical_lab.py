@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agents.core.check import check
 from agents.core.errors import MissingData, nearest
-from agents.core.finding import SEVERITY_RANK, Evidence, Finding, Guideline, Severity
+from agents.core.finding import SEVERITY_RANK, Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import cite, in_unit_of, quantity, when
 from agents.knowledge.critical_limits import AGE_GROUPS, CRITICAL_LIMITS, Analyte, Limits
@@ -115,6 +115,7 @@ def _first_high(chart: Chart, name: str, analyte: Analyte) -> Finding | None:
         guideline=_SHIPPED,
         options=("Consider treating it as acute until an earlier result shows otherwise.",),
         codes=(concept.code,),
+        limits=(Limit(name, ">=", analyte.first_high, "Very high"),),
         episode=history[0].source,
     )
 
@@ -197,8 +198,18 @@ def _critical(chart: Chart, critical: Critical, analyte: Analyte, thresholds: Th
         codes=(concept.code,),
         value=result.value if exact else None,
         unit=concept.unit if exact else None,
+        limits=_limits(critical),
         grade=critical.grade,
         episode=result.source,
+    )
+
+
+def _limits(critical: Critical) -> tuple[Limit, ...]:
+    if critical.limit is None:
+        return ()
+    side = critical.side
+    return (
+        Limit(critical.result.concept, "<=" if side == "low" else ">=", critical.limit, f"Critically {side}"),
     )
 
 

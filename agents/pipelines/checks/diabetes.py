@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from agents.core.check import check
 from agents.core.errors import MissingData, NotApplicable
-from agents.core.finding import Evidence, Finding, Guideline, Severity
+from agents.core.finding import Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import cite, quantity
 from agents.pipelines.diagnosis import (
@@ -77,9 +77,22 @@ def diabetes(run: Run, limits: DiabetesLimits) -> Iterator[Finding]:
         codes=(_SNOMED,) if child else (_SNOMED, _ICD),
         value=latest.result.value,
         unit="%" if latest.test == "hba1c" else "mg/dL",
+        limits=_limits(found, limits),
         grade=1 + _is_marked(found),
     )
     yield against_problem_list(run, finding, _NAME, [e for e in entries_for(run, "diabetes") if e.active])
+
+
+def _limits(found: Glycaemia, limits: DiabetesLimits) -> tuple[Limit, ...]:
+    """Of the tests that it cites."""
+    by_test = {
+        "hba1c": Limit("hba1c", ">=", limits.hba1c, "Diabetic range"),
+        "fasting": Limit("glucose", ">=", limits.fasting_glucose, "Diabetic, if fasting"),
+        "ogtt-2h": Limit("glucose", ">=", limits.ogtt_glucose, "Diabetic, at 2 hours"),
+        "random": Limit("glucose", ">=", limits.random_glucose, "Diabetic, if random"),
+    }
+    cited = {sample.test for sample in (*found.confirmed, found.since_lower) if sample}
+    return tuple(limit for test, limit in by_test.items() if test in cited)
 
 
 def _named(sample: Sample) -> str:

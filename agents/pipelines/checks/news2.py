@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import cache
+from itertools import pairwise
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from agents.core.check import check
 from agents.core.errors import MissingData, NotApplicable
-from agents.core.finding import Evidence, Finding, Guideline, Severity
+from agents.core.finding import Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import duration, listed, when
 from agents.knowledge.code_sets import code_sets
 from agents.tools.bedside import GCS, SCALE_LOOK_BACK, Bedside, bedside_observations
-from agents.tools.news2 import VITALS, Band, Score, news2_score
+from agents.tools.news2 import VITALS, Band, Scale, Score, news2_score, points
 from agents.tools.state import patient_state
 from fhir_adapter.codes import SNOMED, Code
 from fhir_adapter.concepts import CONCEPTS
@@ -122,8 +124,28 @@ def news2(run: Run, thresholds: Thresholds) -> Iterator[Finding]:
         codes=(_TOTAL,),
         value=score.low,
         unit="{score}",
+        limits=tuple(
+            limit
+            for name in worst_first
+            if name in VITALS
+            for limit in _limits(name, 2 if bedside.scale_2 else 1, value.get("oxygen") == 1)
+        ),
         grade=score.low,
         episode=chart.local(observed).date().isoformat(),
+    )
+
+
+@cache
+def _limits(vital: str, scale: Scale, on_oxygen: bool) -> tuple[Limit, ...]:
+    """Each value at which the points go up, read off the scoring itself."""
+    values = [step / 10 for step in range(300, 450)] if vital == "temperature" else list(range(300))
+    scored = [(value, points(vital, value, scale, on_oxygen)) for value in values]
+    return tuple(
+        Limit(vital, "<=", lower, f"Scores {below}")
+        if below > above
+        else Limit(vital, ">=", upper, f"Scores {above}")
+        for (lower, below), (upper, above) in pairwise(scored)
+        if below != above
     )
 
 

@@ -5,12 +5,13 @@ from datetime import timedelta
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from agents.core.check import check
 from agents.core.errors import MissingData, NotApplicable, NotAssessed
-from agents.core.finding import Finding, Guideline, Severity, Unassessed
+from agents.core.finding import Finding, Guideline, Limit, Severity, Unassessed
 from agents.core.run import Run
-from agents.core.wording import cite, duration, listed, quantity, when
+from agents.core.wording import cite, duration, in_unit_of, listed, quantity, when
 from agents.pipelines.diagnosis import require_latest_usable
 from agents.tools.calculators.library.body_size import bmi
 from agents.tools.kidney import ADULT
@@ -47,8 +48,13 @@ class Thresholds(Struct, frozen=True):
     weight_12_months: _Share = 0.1
 
 
+class _Fall(Decline, frozen=True):
+    limit: Limit
+    """The level that the pattern asks it to fall to."""
+
+
 class _Verdict(NamedTuple):
-    decline: Decline
+    decline: _Fall
     severity: Severity
     note: str
     option: str
@@ -232,13 +238,19 @@ def _decline(
     patterns: tuple[Pattern, ...],
     leave_out: tuple[Span, ...] = (),
     admissions_only: bool = False,
-) -> Decline | None:
+) -> _Fall | None:
     if not (_has(run, key) or (key == "egfr" and _has(run, "creatinine"))):
         raise MissingData("no results")
     codes = run.context.site.icu_codes
-    return run.call(
+    found = run.call(
         find_decline, run.chart, key, LOOK_BACKS[key], patterns, leave_out, admissions_only, codes
     )
+    if found is None:
+        return None
+    met = next(p for p in patterns if p.name == found.pattern and found.results >= p.least_results)
+    fall = in_unit_of(found.latest, met.amount) if met.amount else f"{met.share:.0%}"
+    level = found.baseline.value * (1 - met.share) - met.amount
+    return _Fall(**asdict(found), limit=Limit(key, "<=", level, f"Down {fall} from baseline"))
 
 
 def _finding(run: Run, key: str, verdict: _Verdict) -> Finding:
@@ -263,6 +275,7 @@ def _finding(run: Run, key: str, verdict: _Verdict) -> Finding:
         codes=(concept.code,),
         value=latest.value,
         unit="mL/min/1.73m2" if key == "egfr" else concept.unit,
+        limits=(decline.limit,),
         grade=int(decline.share * (20 if key == "weight" else 10)),
     )
 

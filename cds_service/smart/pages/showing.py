@@ -10,7 +10,7 @@ __all__ = ["is_silent", "refuse_if_silent", "shown_findings", "shown_unassessed"
 
 
 def is_silent(visit: Visit, check_id: str, run: Assessment | None = None) -> bool:
-    """Whether a check's results are kept from clinicians: it is silent now, or was so when the run was made."""
+    """Whether a check's results are kept from clinicians: it is silent now, or was in that run."""
     sites = (visit.tenant.context.site, *([run.site] if run else []))
     return (
         visit.tenant.options.silent

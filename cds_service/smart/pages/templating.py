@@ -12,6 +12,7 @@ from cds_service.smart.stops import Stop
 from cds_service.smart.visit import ChartUnavailable, current_visit
 from cds_service.store.formats import Unreadable
 from fhir_adapter.chart import NOBODY, Chart
+from fhir_adapter.needs import Needs
 from fhir_adapter.times import Precision
 
 __all__ = ["check_title", "clock", "routes", "source_places"]
@@ -63,10 +64,11 @@ def zone(instant: datetime) -> str:
 
 
 @routes.app_template_filter()
-def check_title(check_id: str) -> str:
+def check_title(check_id: str, opening: bool = True) -> str:
     """A stored run may name a check that this version no longer has."""
     check = all_checks().get(check_id)
-    return wording.capital(check.title if check else check_id.replace("-", " "))
+    title = check.title if check else check_id.replace("-", " ")
+    return wording.capital(title) if opening else title
 
 
 def source_places(chart: Chart) -> dict[str, int]:
@@ -85,7 +87,7 @@ def _any_chart() -> Chart | None:
     except (Stop, Unreadable):
         pass
     try:
-        return visit.chart("message")
+        return visit.chart(Needs.of({}))
     except ChartUnavailable:
         return None
 

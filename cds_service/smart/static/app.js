@@ -1,7 +1,8 @@
-// Every page works without this script. It adds two things:
+// Every page works without this script. It adds:
 //   <div id=… data-refresh=URL>   is replaced by the element of that id at URL, for as long as that asks to be.
 //   <form id=… data-swap>         is sent in the background, and replaced by the form of that id in the answer.
-// After either, the text of a [data-announce] within is read out, and "chartside:swapped" bubbles from it.
+//   <div hidden data-show-after=SECONDS>   appears on a page that has been left open.
+// After a replacement, the text of a [data-announce] within is read out, and "chartside:swapped" bubbles from it.
 "use strict";
 
 (() => {
@@ -101,6 +102,12 @@
   }
   addEventListener("hashchange", reveal);
   reveal();
+
+  // By the wall clock, because timers stand still while a computer sleeps.
+  for (const element of document.querySelectorAll("[data-show-after]")) {
+    const due = Date.now() + 1000 * element.dataset.showAfter;
+    setInterval(() => (element.hidden = Date.now() < due), LONGEST_WAIT);
+  }
 
   for (const element of document.querySelectorAll("[id][data-refresh]")) {
     served.set(element.id, element.outerHTML);
