@@ -15,6 +15,7 @@ from agents.core.pipeline import Result
 from agents.core.run import Request
 from agents.core.trajectory import ModelTurn, SlowLaneAsked
 from agents.pipelines.catalogue import all_checks, pipeline
+from agents.pipelines.fusion import risks as fusion
 from cds_service.hooks.cards import Card, finding_card, more_card, pending_card, with_link
 from cds_service.hooks.incomplete import incomplete_card
 from cds_service.hooks.policy import Earlier, Withheld, choose, just_overridden
@@ -101,7 +102,7 @@ def assess(
     request = request or Request()
     result = pipeline(pipeline_name)(chart, request, tenant.context)
     if slow and pipeline_name == "review":
-        result = slow(result, chart, tenant, caller)
+        result = fusion.merged(result, slow(result, chart, tenant, caller), tenant.context)
     return with_cards(without_cards(result, chart, tenant, caller, pipeline_name, request), tenant, earlier)
 
 
@@ -134,13 +135,17 @@ def with_cards(run: Assessment, tenant: Tenant, earlier: Sequence[Earlier] = ())
         # A check that runs silently is silent about its failures and delays too.
         heard = [item for item in run.result.not_assessed if run.site.of(item.id).mode == "on"]
         told = {finding.id for finding, _ in choice.shown}  # by an outdated result
-        under_way = [all_checks()[item.id].title for item in heard if item.pending and item.id not in told]
+        under_way = [_title(item.id) for item in heard if item.pending and item.id not in told]
         cards += filter(
             None, (pending_card(under_way, run.id), incomplete_card(run.chart, heard, run.id, ordering))
         )
     if tenant.launch_url and run.caller.fhir_server:
         cards = [with_link(card, tenant.launch_url, run.id, run.result.findings) for card in cards]
     return replace(run, cards=tuple(cards), withheld=choice.withheld)
+
+
+def _title(id: str) -> str:
+    return fusion.TITLE if id == fusion.NAME else all_checks()[id].title
 
 
 def _usage(result: Result) -> dict[str, Any] | None:

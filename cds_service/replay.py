@@ -1,6 +1,7 @@
 """Repeating a stored run from its own chart and its model's recorded turns, to compare the two."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agents.core.context import Context, Versioned
+from agents.core.errors import CheckFailed
 from agents.core.model import LANGUAGE_MODEL, NO_MODEL, AbsentModel, ModelOptions
 from agents.core.pipeline import Result
 from agents.core.reasoning.calls import TOOL_ACCESS
@@ -16,11 +18,14 @@ from agents.core.reasoning.playback import RecordedModel, RecordedTools
 from agents.core.trajectory import AnswerChecked, ModelTurn, ToolAnswered, Voted, WorkupBegan
 from agents.pipelines.catalogue import pipeline
 from agents.pipelines.differential.passages import LITERATURE, RecordedLiterature
+from agents.pipelines.fusion import risks as fusion
 from agents.pipelines.workflows import WORKFLOWS, Workflow, Workflows
+from agents.risk.calibration import CALIBRATIONS, Held, versions_used
 from agents.tools.outside.client import OUTSIDE
 from cds_service.assessment import Assessment
 from cds_service.assets import site_assets
-from cds_service.settings import Settings
+from cds_service.calibrations import SiteCalibrations
+from cds_service.settings import LOCAL, Settings
 
 
 class CannotReplay(Exception):
@@ -41,20 +46,41 @@ def replay(run: Assessment, settings: Settings, tenant: str) -> Replayed:
         raise CannotReplay("It read images, which the record does not hold.")
     assets = site_assets(settings, next((ehr for ehr in settings.ehr if ehr.name == tenant), None))
     own = {check.id for check in repeated.checks}  # a hook also shows the slow lane's results
-    if began := next((step for step in then.steps if isinstance(step, WorkupBegan)), None):
+    calibrations = versions_used(then.versions)
+    assets[CALIBRATIONS.name] = _calibrations(calibrations, settings, tenant)
+    if run.pipeline == fusion.NAME:
+        assets[fusion.SOURCES.name] = fusion.RecordedSources(then.steps)
+    elif began := next((step for step in then.steps if isinstance(step, WorkupBegan)), None):
         assets |= _recorded(began, then)
     elif run.request.text is not None:
         assets |= _consulted(then)
     else:
         assets.pop(LANGUAGE_MODEL.name, None)
         own.discard("workup")
-    now = repeated(run.chart, replace(run.request, seconds=None), Context(run.site, assets))
+    # A fused risk stands in the place of the review's own, and is repeated from its own trajectory.
+    own -= {finding.id for finding in then.findings if finding.trajectory}
+    request = replace(run.request, seconds=None, calibrations=calibrations)
+    now = repeated(run.chart, request, Context(run.site, assets))
     changed = {
         name: (then.versions[name], version)
         for name, version in now.versions.items()
         if then.versions.get(name, version) != version
     }
     return Replayed(now, list(_differences(then, now, own)), changed)
+
+
+def _calibrations(versions: dict[str, str], settings: Settings, tenant: str) -> Held:
+    """Those that made the run. `assess --ehr` applies an EHR's, and records the run as the local tenant's."""
+    names = [tenant, *(ehr.name for ehr in settings.ehr if tenant == LOCAL)]
+    found = []
+    for model, version in versions.items():
+        for name in names:
+            with suppress(CheckFailed):
+                found.append(SiteCalibrations(settings, name).get(model, version))
+                break
+        else:
+            raise CannotReplay(f"Its calibration of {model}, version {version}, cannot be read.")
+    return Held(*found)
 
 
 def _recorded(began: WorkupBegan, then: Result) -> dict[str, Versioned]:
@@ -98,6 +124,7 @@ def _differences(then: Result, now: Result, own: set[str]) -> Iterator[str]:
             f
             for f in before[key].__struct_fields__
             if _plain(getattr(before[key], f)) != _plain(getattr(after[key], f))
+            and (f != "limits" or before[key].limits)  # older records have none
         ]:
             yield f"Changed in {', '.join(fields)}: {before[key].summary}"
     left, left_now = (

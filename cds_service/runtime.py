@@ -8,6 +8,8 @@ from typing import Self
 
 from agents.core.errors import BadSetting
 from agents.pipelines.catalogue import load_assets
+from agents.risk.calibration import CALIBRATIONS
+from cds_service.calibrations import SiteCalibrations
 from cds_service.hooks.client_auth import ClientAuthenticator
 from cds_service.hooks.key_sets import KeySet, KeysUnavailable
 from cds_service.settings import Settings
@@ -30,6 +32,11 @@ class Runtime:
     """None under `--no-auth`, when the one tenant is the local one."""
     api_keys: Mapping[str, Tenant] = field(default_factory=dict, repr=False)
     now: Callable[[], datetime] = field(default=lambda: datetime.now(UTC))
+
+    def __post_init__(self) -> None:
+        for tenant in self.tenants:
+            if isinstance(calibrations := tenant.context.get(CALIBRATIONS), SiteCalibrations):
+                calibrations.database = self.store.database
 
     @classmethod
     def authenticated(cls, settings: Settings) -> Self:

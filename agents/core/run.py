@@ -41,6 +41,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     rounds: int = 0
     """How many rounds of questions those answers came from."""
     voice: Literal["clinical", "plain"] = "clinical"
+    calibrations: dict[str, str] | None = None
+    """The versions of the site's calibrations to apply, by model. None means those in force."""
 
 
 @dataclass

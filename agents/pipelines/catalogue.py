@@ -13,6 +13,7 @@ from agents.core.pipeline import Pipeline
 from agents.core.run import Run
 from agents.pipelines import checks
 from agents.pipelines.checks import chest_xray, workup
+from agents.pipelines.fusion import risks as fusion
 from agents.tools.state import STATE_NEEDS, STATES, patient_state
 from fhir_adapter.needs import Needs
 
@@ -42,18 +43,24 @@ def all_checks() -> Mapping[str, Check]:
 
 @cache
 def pipeline(name: str) -> Pipeline:
-    """The pipeline "review", for an opened chart, "discharge", "orders", or the slow "chest" and "workup".
+    """The pipeline "review", for an opened chart, "discharge" or "orders". Slow: "chest", "workup", "fusion".
 
     "ask" is the review and the workup together. "differential" and "message" answer the request's text.
     """
     names = {"review", "workup"} if name == "ask" else {name}
     own = tuple(check for check in all_checks().values() if names.intersection(check.pipelines))
+    needs = Needs.of(STATE_NEEDS)
+    if name == fusion.NAME:  # its checks bear the ids of the review's, whose findings they replace
+        return Pipeline(
+            name, _VERSION, "slow", fusion.CHECKS, _gate, needs, fusion.select, start=fusion.start
+        )
     if not own:
         known = {name for check in all_checks().values() for name in check.pipelines}
         raise KeyError(f"There is no pipeline {name!r}. {nearest(name, known)}")
-    needs = Needs.of(STATE_NEEDS)
     if name == "chest":
-        return Pipeline(name, _VERSION, "slow", own, _gate, needs, chest_xray.select, "imaging")
+        return Pipeline(
+            name, _VERSION, "slow", own, _gate, needs, chest_xray.select, "imaging", chest_xray.start
+        )
     if name == "workup":
         return Pipeline(name, _VERSION, "slow", own, _gate, needs, workup.select, start=workup.start)
     if name in ("differential", "message"):  # asked about a text, which no state of the patient's silences
@@ -65,7 +72,7 @@ def pipeline(name: str) -> Pipeline:
 
 def slow_pipelines() -> tuple[Pipeline, ...]:
     """Those whose results are shown with the review's. The findings of one may start the next."""
-    return (pipeline("chest"), pipeline("workup"))
+    return (pipeline("chest"), pipeline("workup"), pipeline(fusion.NAME))
 
 
 def validate_site(site: Site) -> None:

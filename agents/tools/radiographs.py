@@ -32,6 +32,7 @@ __all__ = [
     "first_frontal",
     "has_archive",
     "may_be_chest",
+    "model_name",
     "names_chest_radiograph",
     "newest_first",
     "of_date",
@@ -83,6 +84,10 @@ class ChestScores(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
     @property
+    def model(self) -> str:
+        return model_name(self.backend, self.version)
+
+    @property
     def flagged(self) -> list[str]:
         return [label for label, score in self.scores.items() if score > self.operating_points[label]]
 
@@ -126,6 +131,11 @@ class NoReader:
 
 
 CHEST_READER: Asset[ChestReader] = Asset("chest-reader", NoReader)
+
+
+def model_name(backend: str, version: str) -> str:
+    """What a calibration of a chest model's scores is tied to."""
+    return f"{backend} {version[:12]}"
 
 
 def has_archive(context: Context) -> bool:

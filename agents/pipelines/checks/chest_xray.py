@@ -10,11 +10,20 @@ from msgspec import Meta, Struct
 
 from agents.core.check import check
 from agents.core.errors import CheckFailed, MissingData, NotApplicable, TryLater, nearest
-from agents.core.finding import MAX_SUMMARY, SEVERITY_RANK, Evidence, Finding, Guideline, Severity
-from agents.core.run import Run, milliseconds_since
+from agents.core.finding import (
+    MAX_SUMMARY,
+    SEVERITY_RANK,
+    Evidence,
+    Finding,
+    Guideline,
+    Probability,
+    Severity,
+)
+from agents.core.run import Request, Run, milliseconds_since
 from agents.core.trajectory import ToolCalled
-from agents.core.wording import listed
+from agents.core.wording import estimate, listed, percent
 from agents.knowledge.chest_labels import CHEST_LABELS
+from agents.risk.calibration import calibration_for, pinned, provenance, terms_of
 from agents.tools.radiographs import (
     CHEST_READER,
     MOST_STUDIES,
@@ -48,6 +57,11 @@ class ChestThresholds(Struct, frozen=True):
     def __post_init__(self) -> None:
         for label in set(self.warn) - CHEST_LABELS.keys():
             raise ValueError(f"there is no label {label!r}. {nearest(label, CHEST_LABELS)}")
+
+
+def start(run: Run) -> Request:
+    """A job names its calibration, so that another activation makes another job."""
+    return pinned(run, ID) if run.chart.studies else Request()
 
 
 def select(run: Run) -> Chart:
@@ -159,16 +173,16 @@ def _finding(
     severity: Severity = "info" if shown else "none"
     if pressing & set(thresholds.warn) and not scores.weak and study.time:
         severity = "warning"
-    if maps := {label: pictures.heat_maps[label] for label in shown if label in pictures.heat_maps}:
-        run.images["radiograph"] = pictures.image
-        run.images |= {f"heat-map-{label.lower().replace('_', '-')}": png for label, png in maps.items()}
+    pngs = {"radiograph": pictures.image, "previous-radiograph": previous.pictures.image if previous else b""}
+    pngs |= {f"heat-map-{x.lower().replace('_', '-')}": pictures.heat_maps.get(x, b"") for x in shown}
+    run.images |= {name: png for name, png in pngs.items() if png}
 
     own_line = shown if len(shown) <= _MOST_LINES else shown[: _MOST_LINES - 1]
-    lines = [_line(run.chart, label, scores, previous) for label in own_line]
+    chances = _probabilities(run, scores, shown)
+    lines = [_line(run.chart, label, scores, previous, chances.get(label)) for label in own_line]
     if rest := shown[len(own_line) :]:
-        marked = [
-            f"{_name(x)} {scores.scores[x]:.2f}{' (new)' * bool(previous and x not in before)}" for x in rest
-        ]
+        figures = {x: percent(chances[x].value) if x in chances else f"{scores.scores[x]:.2f}" for x in rest}
+        marked = [f"{_name(x)} {figures[x]}{' (new)' * bool(previous and x not in before)}" for x in rest]
         lines.append(f"Also flagged: {listed(marked)}")
     cited = (study.source, *([previous.study.source] if previous else []), *reported.sources)
     if scores.unreadable:
@@ -181,7 +195,11 @@ def _finding(
         severity=severity,
         evidence=(*(Evidence(study.source, line) for line in lines), *map(Evidence, cited[bool(lines) :])),
         guideline=_STAND_IN if scores.weak else _TORCHXRAYVISION,
-        notes=(_on_model(run, scores), *filter(None, [" ".join(context)]), _caveat(scores, shown)),
+        notes=(
+            _on_model(run, scores, bool(chances)),
+            *filter(None, [" ".join(context)]),
+            _caveat(scores, shown),
+        ),
         options=(_option(reported),) if shown else (),
         grade=SEVERITY_RANK[severity],
         episode=study.source,
@@ -207,10 +225,22 @@ def _summary(chart: Chart, latest: Read, shown: list[str], reported: Reported) -
     return summary
 
 
-def _line(chart: Chart, label: str, scores: ChestScores, previous: Read | None) -> str:
+def _probabilities(run: Run, scores: ChestScores, labels: list[str]) -> dict[str, Probability]:
+    """Of the labels that the site has calibrated for this very model."""
+    local = calibration_for(run, ID, scores.model)
+    curves = local.curves if local else {}
+    return {x: curves[x].probability(terms_of(scores.scores[x])) for x in labels if x in curves}
+
+
+def _line(
+    chart: Chart, label: str, scores: ChestScores, previous: Read | None, chance: Probability | None
+) -> str:
     score, point = scores.scores[label], scores.operating_points[label]
     digits = next((d for d in (2, 3) if round(score, d) > round(point, d)), 4)
-    line = f"{_name(label).capitalize()}: score {score:.{digits}f}, flagged above {point:.{digits}f}"
+    likelihood = f"probability {estimate(chance)}; " if chance else ""
+    line = (
+        f"{_name(label).capitalize()}: {likelihood}score {score:.{digits}f}, flagged above {point:.{digits}f}"
+    )
     if previous is None or label not in previous.scores.scores:
         return line
     change = "also flagged on" if label in previous.scores.flagged else "newly flagged since"
@@ -219,12 +249,13 @@ def _line(chart: Chart, label: str, scores: ChestScores, previous: Read | None) 
     )
 
 
-def _on_model(run: Run, scores: ChestScores) -> str:
+def _on_model(run: Run, scores: ChestScores, calibrated: bool) -> str:
     unvalidated = scores.weak or ID not in run.context.site.validated_models
     model = (
         "The stand-in model, which is weak and not fit for care" if scores.weak else f"Model {scores.backend}"
     )
-    return f"{model}{', not validated at this site' * unvalidated}. Scores are not probabilities."
+    note = f"{model}{', not validated at this site' * unvalidated}. Scores are not probabilities."
+    return f"{note} {provenance(run, ID, scores.model)[0]}" if calibrated else note
 
 
 def _on_report(reported: Reported, shown: list[str]) -> Iterator[str]:

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from agents.core.check import check
 from agents.core.errors import NotAssessed
-from agents.core.finding import MAX_SUMMARY, Evidence, Finding, Guideline, Severity
+from agents.core.finding import MAX_SUMMARY, Evidence, Finding, Guideline, Limit, Severity
 from agents.core.run import Run
 from agents.core.wording import capital, day, listed, shortened
 from agents.knowledge.cognition import COGNITION, STAGES
 from agents.knowledge.drugs.formulary import FORMULARY
 from agents.pipelines.diagnosis import against_problem_list
+from agents.risk.calibration import calibration_for
 from agents.tools import brain_scans
 from agents.tools.cognition import risk
 from agents.tools.cognition.assessment import (
@@ -88,6 +89,7 @@ def cognition(run: Run) -> Iterator[Finding]:
         notes=found.notes,
         value=first.value,
         unit="{score}",
+        limits=tuple(_ranges(run)),
         grade=2 * STAGES.index(staging.stage if staging else "normal") + fast,
     )
     if found.acute:
@@ -115,13 +117,15 @@ def dementia_risk(run: Run, thresholds: RiskThresholds) -> Iterator[Finding]:
         finding.id == ID and finding.severity != "none" for finding in run.findings
     )
     high = found.probability.value >= thresholds.info
+    model = run.use(risk.MODEL)
+    local = ", recalibrated here" * bool(calibration_for(run, risk.ID, model.version))
     yield Finding(
         id=risk.ID,
         key=risk.ID,
         summary=found.summary,
         severity="info" if high and not covered else "none",
         evidence=(taken(run.chart, found.mmse), Evidence(found.patient)),
-        guideline=Guideline(f"Chartside model fitted on {run.use(risk.MODEL).cohort}"),
+        guideline=Guideline(f"Chartside model fitted on {model.cohort}{local}"),
         notes=(*found.cautions, *found.notes, *["The cognition card gives it."] * covered),
         options=("Consider retesting in a year, and reviewing hearing, blood pressure and sedating drugs.",)
         * high,
@@ -190,6 +194,15 @@ def _evidence(run: Run, found: Assessment, first: Evidence) -> Iterator[Evidence
     for cause in found.causes:
         if cause.state != "abnormal":
             yield from (Evidence(item.source) if cause.state == "normal" else item for item in cause.evidence)
+
+
+def _ranges(run: Run) -> Iterator[Limit]:
+    """Where each stage begins, on the scales that this patient has scores on."""
+    scored = {score.scale for score in run.call(cognitive_record, run).scores}
+    for key, scale in run.use(COGNITION).scales.items():
+        for stage, first in zip(STAGES[1:], (scale.mild, scale.dementia), strict=True):
+            if key in scored and first is not None:
+                yield Limit(key, ">=" if scale.worse == "higher" else "<=", first, f"{capital(stage)} range")
 
 
 def _limits(found: Assessment) -> Iterator[str]:

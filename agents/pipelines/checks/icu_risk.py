@@ -1,17 +1,19 @@
 """The risks of death in hospital and of a long hospital stay, from the first 48 hours in an ICU."""
 
-from collections.abc import Iterator
-from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from agents.core.check import check
 from agents.core.context import Asset
 from agents.core.errors import MissingData, NotApplicable
-from agents.core.finding import SEVERITY_RANK, Evidence, Finding, Guideline, Severity
+from agents.core.finding import SEVERITY_RANK, Driver, Evidence, Finding, Guideline, Probability, Severity
 from agents.core.run import Run
 from agents.core.wording import estimate, listed
+from agents.risk.calibration import calibration_for, provenance, recalibrated
 from agents.risk.variables import BODY_SIZE, BODY_SIZE_LEAD, LAST_HOUR, VARIABLES, WINDOW_HOURS
 from agents.tools.stays import icu_stay
 from fhir_adapter.sections import SECTION_LABELS, Section
@@ -44,6 +46,26 @@ _MANY_MISSING = 3
 _Limit = Annotated[float, Meta(ge=0, le=1)]
 
 
+class _Words(NamedTuple):
+    outcome: str
+    option: str
+    caveat: str
+
+
+WORDS = {
+    "icu-mortality": _Words(
+        "Risk of death in hospital",
+        "Consider senior review of reversible causes and of the goals of care.",
+        "An estimate for similar patients, never by itself a reason to limit treatment.",
+    ),
+    "long-stay": _Words(
+        "Risk of a hospital stay over 7 days",
+        "Consider planning nutrition, rehabilitation and discharge early.",
+        "Days count from ICU admission. A low risk is no reassurance: an early death is a short stay.",
+    ),
+}
+
+
 class MortalityThresholds(Struct, frozen=True):
     """The probabilities from which there is a card, and from which it is a warning."""
 
@@ -61,89 +83,99 @@ class LongStayThresholds(Struct, frozen=True):
 @check("icu-mortality", "ICU mortality risk", needs=NEEDS, assets=(MODEL,), rank=30)
 def icu_mortality(run: Run, thresholds: MortalityThresholds) -> Iterator[Finding]:
     """The probability that an adult in an ICU dies before leaving hospital."""
-    yield _finding(
-        run,
-        "icu-mortality",
-        "Risk of death in hospital",
-        thresholds,
-        option="Consider senior review of reversible causes and of the goals of care.",
-        caveat="An estimate for similar patients, never by itself a reason to limit treatment.",
-    )
+    yield risk_finding(run, "icu-mortality", thresholds)
 
 
 @check("long-stay", "long stay risk", needs=NEEDS, assets=(MODEL,), rank=90)
 def long_stay(run: Run, thresholds: LongStayThresholds) -> Iterator[Finding]:
     """The probability that an adult in an ICU is still in hospital 7 days after ICU admission."""
-    yield _finding(
-        run,
-        "long-stay",
-        "Risk of a hospital stay over 7 days",
-        thresholds,
-        option="Consider planning nutrition, rehabilitation and discharge early.",
-        caveat="Days count from ICU admission. A low risk is no reassurance: an early death is a short stay.",
+    yield risk_finding(run, "long-stay", thresholds)
+
+
+class Refit(NamedTuple):
+    """An estimate, with what a card says of where it was fitted."""
+
+    probability: Probability
+    drivers: tuple[Driver, ...]
+    notes: tuple[str, ...] = ()
+    local: bool = False
+    evidence: tuple[str, ...] = ()
+
+
+def _recalibrated(run: Run, id: str, shipped: Refit, hours: int) -> Refit:
+    base = run.use(MODEL).version
+    local, notes = calibration_for(run, id, base), tuple(provenance(run, id, base))
+    if local is None:
+        return shipped._replace(notes=notes)
+    p = recalibrated(run, local, shipped.probability, hours)
+    return Refit(p, local.curves[id].scaled(shipped.drivers), notes, local=True)
+
+
+def risk_finding(
+    run: Run,
+    id: str,
+    thresholds: MortalityThresholds | LongStayThresholds,
+    refit: Callable[[Run, str, Refit, int], Refit] = _recalibrated,
+) -> Finding:
+    """`refit` makes the site's estimate from the shipped one and its hours. Raises NotAssessed."""
+    from agents.risk.assessment import icu_risks
+
+    chart = run.chart
+    encounter, admitted = dated_stay(run)
+    assessment = run.call(icu_risks, chart, run.use(MODEL), admitted)
+    if (gap := chart.gap("labs")) and gap.state == "unavailable":
+        raise MissingData("Without laboratory results the risk could come out too low.")
+
+    shipped = Refit(assessment.risks[id].probability, assessment.risks[id].drivers)
+    p, drivers, notes, local, further = refit(run, id, shipped, assessment.hours)
+    late = chart.as_of - admitted > timedelta(hours=WINDOW_HOURS)
+    ending = f", from ICU hours 0–{WINDOW_HOURS}" * late
+    severity = _severity(p, thresholds)
+    if severity == "none" and len(assessment.missing) >= _MANY_MISSING:  # no card will name them
+        ending += "; key inputs missing"
+    sources = (encounter, *(source for d in drivers for source in d.sources), *assessment.vitals, *further)
+    words = WORDS[id]
+    return Finding(
+        id=id,
+        key=id,
+        summary=f"{words.outcome} {estimate(p)}{ending}",
+        severity=severity,
+        evidence=tuple(Evidence(source) for source in dict.fromkeys(sources)),
+        guideline=replace(SOURCE, name=f"{SOURCE.name}, recalibrated here") if local else SOURCE,
+        notes=(*notes, *_limits(run, assessment, late, local), words.caveat),
+        options=() if severity == "none" else (words.option,),
+        probability=p,
+        drivers=drivers,
+        grade=SEVERITY_RANK[severity],
+        episode=admitted.isoformat(),
     )
 
 
-def _finding(
-    run: Run,
-    id: str,
-    outcome: str,
-    thresholds: MortalityThresholds | LongStayThresholds,
-    *,
-    option: str,
-    caveat: str,
-) -> Finding:
-    from agents.risk.assessment import icu_risks
-
-    chart, site = run.chart, run.context.site
-    stay = run.call(icu_stay, chart, site.icu_codes)
+def dated_stay(run: Run) -> tuple[str, datetime]:
+    """The ICU stay's Encounter and start. Raises NotAssessed."""
+    stay = run.call(icu_stay, run.chart, run.context.site.icu_codes)
     if stay is None:
-        if chart.gap("encounters"):
+        if run.chart.gap("encounters"):
             raise MissingData("No ICU stay was found, but not all encounters could be seen.")
         raise NotApplicable("Not in an ICU.")
     if stay.start is None:
         raise MissingData("The ICU stay has no start time.")
-    assessment = run.call(icu_risks, chart, run.use(MODEL), stay.start)
-    if (gap := chart.gap("labs")) and gap.state == "unavailable":
-        raise MissingData("Without laboratory results the risk could come out too low.")
-
-    risk = assessment.risks[id]
-    p = risk.probability
-    severity: Severity = "none"
-    if p.value >= min(thresholds.info, thresholds.warning):
-        severity = "warning" if p.value >= thresholds.warning else "info"
-    late = chart.as_of - stay.start > timedelta(hours=WINDOW_HOURS)
-    summary = f"{outcome} {estimate(p)}"
-    if late:
-        summary += f", from ICU hours 0–{WINDOW_HOURS}"
-    if severity == "none" and len(assessment.missing) >= _MANY_MISSING:  # no card will name them
-        summary += "; key inputs missing"
-    notes = [] if id in site.validated_models else ["This model is not validated at this site."]
-    notes += _limits(run, assessment, late)
-    sources = (stay.source, *(source for d in risk.drivers for source in d.sources), *assessment.vitals)
-    return Finding(
-        id=id,
-        key=id,
-        summary=summary,
-        severity=severity,
-        evidence=tuple(Evidence(source) for source in dict.fromkeys(sources)),
-        guideline=SOURCE,
-        notes=(*notes, caveat),
-        options=() if severity == "none" else (option,),
-        probability=p,
-        drivers=risk.drivers,
-        grade=SEVERITY_RANK[severity],
-        episode=stay.start.isoformat(),
-    )
+    return stay.source, stay.start
 
 
-def _limits(run: Run, assessment: "IcuRisks", late: bool) -> Iterator[str]:
+def _severity(p: Probability, thresholds: MortalityThresholds | LongStayThresholds) -> Severity:
+    return "warning" if p.value >= thresholds.warning else "info" if p.value >= thresholds.info else "none"
+
+
+def _limits(run: Run, assessment: "IcuRisks", late: bool, local: bool) -> Iterator[str]:
     if late:
         yield f"Uses ICU hours 0–{WINDOW_HOURS} only: nothing since has been taken into account."
     elif assessment.hours < WINDOW_HOURS:
-        yield (
-            f"Early estimate, in ICU hour {assessment.hours}. It assumes that the ICU stay lasts "
-            f"{WINDOW_HOURS} h: the model never saw anyone who died or left sooner."
+        yield f"Early estimate, in ICU hour {assessment.hours}. " + (
+            "The base rate is among this site's patients in an ICU at that hour."
+            if local
+            else f"It assumes that the ICU stay lasts {WINDOW_HOURS} h: the model never saw anyone who died "
+            "or left sooner."
         )
     if assessment.missing:
         missing = listed(list(assessment.missing), "or")

@@ -1,6 +1,5 @@
 """One patient's risk of dementia within five years."""
 
-import math
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -13,6 +12,7 @@ from agents.core.run import Run
 from agents.core.tool import tool
 from agents.core.wording import day, estimate, listed, number, percent
 from agents.knowledge.cognition import COGNITION
+from agents.risk.calibration import calibration_for, logit, provenance, recalibrated
 from agents.risk.dementia import DementiaModel, Visit, load_model
 from agents.tools.cognition.causes import drugs_of_class, has_amyloid
 from agents.tools.cognition.scores import Record, Score, cognitive_record, recorded, require_test
@@ -80,9 +80,12 @@ def dementia_risk(chart: Chart, run: Run) -> DementiaRisk:
     visit = Visit(age, None if sex is None else sex == "male", mmse.value)
     value, low, high = (_kept(p) for p in (model.dementia.risk(visit), *model.dementia.interval(visit)))
     with_death = min(_kept(model.competing.risk(visit)), value) if model.competing else None
-    cautions = (
-        [] if ID in run.context.site.validated_models else ["This model is not validated at this site."]
-    )
+    risk = Probability(value, low, high, model.base_rate)
+    drivers = tuple(sorted(_drivers(model, visit, mmse, chart.patient.source), key=lambda d: -abs(d.effect)))
+    if local := calibration_for(run, ID, model.version):
+        # The figure that allows for death was not refitted, and would not agree with this one.
+        risk, drivers, with_death = recalibrated(run, local, risk), local.curves[ID].scaled(drivers), None
+    cautions = provenance(run, ID, model.version)
     notes = [f"It counts from {day(chart, mmse.time)}, and assumes that the patient lives 5 years."]
     if with_death is not None:
         notes.append(f"Allowing for death first, the risk may be as low as {percent(with_death)}.")
@@ -93,11 +96,10 @@ def dementia_risk(chart: Chart, run: Run) -> DementiaRisk:
         cautions.append(f"It does not see {listed(ignored, 'or')}, so it may be too low.")
     if staging and staging.stage == "dementia":
         cautions.append("It holds only if dementia is not present already.")
-    risk = Probability(value, low, high, model.base_rate)
     return DementiaRisk(
         risk,
         with_death,
-        tuple(sorted(_drivers(model, visit, mmse, chart.patient.source), key=lambda d: -abs(d.effect))),
+        drivers,
         mmse,
         chart.patient.source,
         f"Risk of dementia within 5 years {estimate(risk)}",
@@ -126,14 +128,10 @@ def _drivers(model: DementiaModel, visit: Visit, mmse: Score, patient: str) -> I
         (f"Age {int(visit.age)} (typical: {typical_age})", patient, visit._replace(age=model.typical_age)),
         ("Male" if visit.male else "Female", patient, visit._replace(male=None)),
     ):
-        effect = _log_odds(model.dementia.risk(visit)) - _log_odds(model.dementia.risk(typical))
+        effect = logit(model.dementia.risk(visit)) - logit(model.dementia.risk(typical))
         if abs(effect) >= _LEAST_EFFECT:
             yield Driver(text, round(effect, 2), (source,))
 
 
 def _kept(probability: float) -> float:
     return min(max(round(probability, 4), 0.0001), 0.9999)
-
-
-def _log_odds(probability: float) -> float:
-    return math.log(_kept(probability) / (1 - _kept(probability)))

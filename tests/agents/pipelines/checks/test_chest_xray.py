@@ -108,14 +108,18 @@ def test_every_label_at_once_still_fits_one_card(weak):
 def test_nothing_flagged_gets_no_card_and_is_not_called_normal():
     result = run(NEW, new=[])
     [found] = result.findings
-    assert (found.severity, found.sources, result.images) == ("none", ("ImagingStudy/new",), {})
+    assert (found.severity, found.sources, *result.images) == ("none", ("ImagingStudy/new",), "radiograph")
     assert "does not rule out" in found.summary
     assert "not a normal report" in text(found)
 
 
 def test_pictures_are_stored_beside_the_trajectory_and_not_in_it():
     result = run(NEW, OLD, new=["Pleural_Thickening"], old=["Mass"])
-    assert result.images == {"radiograph": b"picture of new", "heat-map-pleural-thickening": b"heat"}
+    assert result.images == {
+        "radiograph": b"picture of new",
+        "previous-radiograph": b"picture of old",
+        "heat-map-pleural-thickening": b"heat",
+    }
     steps = msgspec.json.encode(result.steps)
     assert b'"Mass":0.71' in steps
     assert base64.b64encode(b"heat") not in steps

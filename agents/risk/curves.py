@@ -1,0 +1,135 @@
+"""Fitting a calibration curve, and judging it on patients that it has not seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+
+from agents.evaluation.metrics import Cases
+from agents.risk.calibration import Comparison, Curve, Figure
+from agents.risk.features import Array
+
+__all__ = [
+    *("FOLDS", "LEAST_EVENTS", "Refused", "compare", "count", "fit_curve", "folds_of", "gain"),
+    "require_events",
+]
+
+FOLDS = 5
+LEAST_EVENTS = 100
+"""Patients with the outcome, and as many without. Collins, Ogundimu and Altman (Stat Med 2016) find it the
+least on which a model's calibration can be judged. Cross-validation holds every one of them out once."""
+
+_RESAMPLES = 1000
+_RIDGE = 0.01
+_BATCH = 50
+
+
+class Refused(ValueError):
+    """The outcomes cannot support a calibration. The message says why."""
+
+
+def count(patients: ArrayLike, among: ArrayLike) -> int:
+    """Of patients, however many rows each has."""
+    return len(np.unique(np.asarray(patients)[np.asarray(among, dtype=bool)]))
+
+
+def require_events(labels: Array, patients: ArrayLike, least: int = LEAST_EVENTS, who: str = "") -> None:
+    """Raises Refused."""
+    events, others = count(patients, labels == 1), count(patients, labels == 0)
+    if min(events, others) < least:
+        raise Refused(
+            f"Too few outcomes{who and f' {who}'}: {events:,} patients had it and {others:,} did not. "
+            f"At least {least} of each are needed to tell a correction from chance."
+        )
+
+
+def folds_of(patients: ArrayLike, labels: Array) -> NDArray[np.intp]:
+    """Each row's fold. A patient's rows share one, and the patients with the outcome are spread evenly."""
+    person = np.unique(patients, return_inverse=True)[1]
+    had = np.bincount(person, labels) > 0
+    order = np.lexsort((np.random.default_rng(0).random(len(had)), had))
+    return np.asarray(np.argsort(order) % FOLDS, np.intp)[person]
+
+
+def fit_curve(
+    terms: Array, labels: Array, patients: ArrayLike, weights: Array | None = None, rising: Sequence[int] = ()
+) -> Curve:
+    """By Newton's method, with the sandwich covariance over patients. `rising` terms stay at 0 or above."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    free = np.ones(terms.shape[1], dtype=bool)
+    while True:
+        x = terms * free
+        beta, information = _newton(x, labels, weights)
+        if not (falling := [term for term in rising if beta[term] < 0]):
+            break
+        free[min(falling, key=beta.__getitem__)] = False
+    person = np.unique(patients, return_inverse=True)[1]
+    scores = np.zeros((person.max() + 1, len(beta)))
+    np.add.at(scores, person, x * (weights * (labels - expit(x @ beta)))[:, None])
+    influence = scores @ np.linalg.inv(information)
+    covariance = tuple(map(tuple, (influence.T @ influence).round(8).tolist()))
+    base_rate = round(float(np.average(labels, weights=weights)), 4)
+    return Curve(tuple(beta.round(6).tolist()), covariance, ((0.0, base_rate),))
+
+
+def _newton(x: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+    beta = np.zeros(x.shape[1])
+    for _ in range(200):
+        p = expit(x @ beta)
+        information = x.T @ (x * (weights * p * (1 - p))[:, None]) + _RIDGE * np.eye(len(beta))
+        step = np.linalg.solve(information, x.T @ (weights * (labels - p)) - _RIDGE * beta)
+        beta = beta + step / max(np.abs(step).max() / 2, 1)
+        if np.abs(step).max() < 1e-8:
+            return beta, information
+    raise Refused("The fit does not converge on these outcomes.")
+
+
+def gain(
+    labels: Array, before: Array, after: Array, patients: ArrayLike, weights: Array | None = None
+) -> Figure:
+    """The fall in Brier score, with an interval from resampling patients, each with both predictions."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    person = np.unique(patients, return_inverse=True)[1]
+    fall = np.bincount(person, weights * ((before - labels) ** 2 - (after - labels) ** 2))
+    total, random = np.bincount(person, weights), np.random.default_rng(0)
+    draws = (random.integers(len(total), size=len(total)) for _ in range(_RESAMPLES))
+    return _figure(fall.sum() / total.sum(), [fall[draw].sum() / total[draw].sum() for draw in draws], 6)
+
+
+def compare(
+    group: str, labels: Array, before: Array, after: Array, patients: ArrayLike, weights: Array | None = None
+) -> Comparison:
+    weights = np.ones(len(labels)) if weights is None else weights
+    return Comparison(
+        group,
+        count(patients, weights > 0),
+        count(patients, labels == 1),
+        round(float(np.average(labels, weights=weights)), 4),
+        _figures(labels, before, patients, weights),
+        _figures(labels, after, patients, weights),
+        gain(labels, before, after, patients, weights),
+    )
+
+
+def _figure(value: float, resampled: ArrayLike, digits: int = 4) -> Figure:
+    low, high = np.nanquantile(np.asarray(resampled, dtype=float), [0.025, 0.975])
+    return Figure(*(round(float(x), digits) for x in (value, low, high)))
+
+
+def _figures(labels: Array, probabilities: Array, patients: ArrayLike, weights: Array) -> dict[str, Figure]:
+    """A row's own weight is multiplied by how often its patient is drawn."""
+    cases, random = Cases(labels, probabilities), np.random.default_rng(0)
+    person, own = np.unique(patients, return_inverse=True)[1][cases.order], weights[cases.order]
+    people = int(person.max()) + 1
+
+    def measured(drawn: ArrayLike) -> Array:
+        w = np.asarray(drawn)[:, person] * own
+        return np.array([cases.auroc(w), cases.ece(w), cases.brier(w), cases.mean(w, cases.p)])
+
+    def draw() -> NDArray[np.intp]:
+        return np.bincount(random.integers(people, size=people), minlength=people)
+
+    resampled = np.hstack([measured([draw() for _ in range(_BATCH)]) for _ in range(_RESAMPLES // _BATCH)])
+    values = measured(np.ones((1, people)))[:, 0]
+    return dict(zip(("auroc", "ece", "brier", "mean"), map(_figure, values, resampled), strict=True))
