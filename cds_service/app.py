@@ -12,6 +12,7 @@ from cds_service.addresses import is_loopback
 from cds_service.api.routes import api_routes
 from cds_service.hooks.routes import hook_routes
 from cds_service.logs import log_failure
+from cds_service.model_cards import model_routes
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
 from cds_service.smart.routes import smart_routes
@@ -30,6 +31,7 @@ def create_app(runtime: Runtime) -> Flask:
     app.register_blueprint(hook_routes(runtime))
     app.register_blueprint(api_routes(runtime))
     app.register_blueprint(smart_routes(runtime))
+    app.register_blueprint(model_routes(runtime.settings))
     origins = {origin for tenant in runtime.tenants for origin in tenant.cors_origins}
 
     if prefix := urlsplit(runtime.settings.public_url or "").path:

@@ -62,9 +62,9 @@ class Visit:
         runs = self.runtime.store.runs
         header = runs.header(self.tenant.name, run_id) if RUN_ID.fullmatch(run_id) else None
         if header and header.patient_key != self.patient_key:
-            self._note(run_id, refused=True)
+            self.note(run_id, refused=True)
         elif header and (stored := runs.load(self.tenant.name, run_id)) and stored.assessment:
-            self._note(run_id)
+            self.note(run_id)
             return stored.assessment
         raise stops.not_found()
 
@@ -97,7 +97,7 @@ class Visit:
             raise ChartUnavailable(
                 f"The EHR did not give the chart{f': {gap.reason}' if gap else ''}."
             ) from None
-        self._note(None)
+        self.note(None)
         return chart
 
     def review(self) -> Assessment:
@@ -136,10 +136,11 @@ class Visit:
     def record(self, run: Assessment) -> Assessment:
         """Store a run that a page has made for this patient, and note that it is being shown."""
         self.runtime.store.runs.save(self.tenant.name, run, self.now)
-        self._note(run.id)
+        self.note(run.id)
         return run
 
-    def _note(self, run_id: str | None, refused: bool = False) -> None:
+    def note(self, run_id: str | None, refused: bool = False) -> None:
+        """Record a view, once a request. With no run, it is of the chart or of work under way."""
         if run_id not in self._noted:
             view = View(self.now, self.launch.user, self.launch.patient_id, self.page, run_id, refused)
             self.runtime.store.views.save(self.launch, view)
