@@ -1,0 +1,1 @@
+"""Monitoring a tenant from its record. The statistics are in agents.evaluation.monitoring."""
