@@ -13,10 +13,13 @@ def rule_findings(run: Run) -> Extract:
     from agents.pipelines.catalogue import pipeline
 
     result = pipeline("review")(run.chart, context=run.context)
+    # What a model is told reaches clinicians, so it hears nothing of a check that runs silently.
+    silent = {name for name, given in run.context.site.findings.items() if given.mode == "silent"}
     lines = tuple(
         Line(f"{finding.summary} ({finding.severity.replace('none', 'no card')})", finding.sources[:6])
         for finding in result.findings
+        if finding.id not in silent
     )
-    unassessed = ", ".join(dict.fromkeys(item.id for item in result.not_assessed))
+    unassessed = ", ".join(dict.fromkeys(item.id for item in result.not_assessed if item.id not in silent))
     caveats = ["The rules found nothing, which rules nothing out."] * (not lines)
     return Extract(lines, (*caveats, *[f"Not assessed: {unassessed}."] * bool(unassessed)))

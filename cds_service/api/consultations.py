@@ -9,12 +9,10 @@ from agents.core.context import Context
 from agents.core.run import Request
 from agents.pipelines.differential.consulting import PERSON
 from agents.tools.diagnoses import INDEXED
+from cds_service.consultation import MODEL_SECONDS
 from cds_service.refusal import Refusal
 
 __all__ = ["Complaint", "Text"]
-
-MODEL_SECONDS = 25
-"""A caller waits for these routes, and proxies commonly give up after 30 to 60 seconds."""
 
 
 class Text(Struct, forbid_unknown_fields=True):

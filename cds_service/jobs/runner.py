@@ -5,16 +5,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import count
 
 from msgspec.structs import replace
 
 from agents.core.errors import TryLater
+from agents.core.trajectory import Step
 from agents.pipelines import catalogue
 from cds_service.assessment import Assessment, without_cards
+from cds_service.jobs.progress import progress_line
 from cds_service.logs import log_failure
 from cds_service.settings import Settings
 from cds_service.store import Store, StoreUnavailable
-from cds_service.store.jobs import Claim
+from cds_service.store.jobs import QUESTION, Claim
 from cds_service.tenants import Tenant, load_tenant
 
 log = logging.getLogger(__name__)
@@ -57,8 +60,19 @@ class Runner:
         tenant, given = self._tenants[claim.job.tenant], claim.read_input()
         # A model that is stopped in time leaves a record; a job that is killed leaves none.
         request = replace(given.request, seconds=self._settings.jobs.time_limit_seconds * 0.8)
-        result = catalogue.pipeline(claim.job.pipeline)(given.chart, request, tenant.context)
+        watch = self._progress_writer(claim) if claim.job.pipeline == QUESTION else None
+        result = catalogue.pipeline(claim.job.pipeline)(given.chart, request, tenant.context, watch)
         return without_cards(result, given.chart, tenant, given.caller, claim.job.pipeline, given.request)
+
+    def _progress_writer(self, claim: Claim) -> Callable[[Step], None]:
+        numbers = count(1)
+
+        def write(step: Step) -> None:
+            if line := progress_line(step):
+                with suppress(StoreUnavailable):  # a line that is lost must not cost the answer
+                    self.store.jobs.note_progress(claim, next(numbers), line, self.now())
+
+        return write
 
     @contextmanager
     def _lease_renewed(self, claim: Claim) -> Iterator[None]:

@@ -3,7 +3,7 @@
 queued ─▶ running ─▶ done
   │  ▲       │
   │  └───────┼─▶ failed      a crash or an outage is an attempt; after the last, the job has failed
-  └─▶ replaced               by a newer job for the same patient
+  └─▶ replaced               by a newer job for the same patient; a question never is
 """
 
 import uuid
@@ -11,7 +11,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, or_, select, update
 
 from cds_service.assessment import Assessment
 from cds_service.settings import Jobs
@@ -26,12 +26,17 @@ from cds_service.store.formats import (
 )
 from cds_service.store.keys import RecordKey
 from cds_service.store.runs import RunStore
-from cds_service.store.schema import jobs
+from cds_service.store.schema import job_steps, jobs
 
 COOL_OFF = timedelta(minutes=30)
 """After this, asking again for work that failed gives it fresh attempts. Nothing retries it unasked."""
 
 CRASHED = "The worker stopped, or passed its time limit."
+
+QUESTION = "ask"
+"""The pipeline of a clinician's question. Someone is waiting for it, so it goes before other jobs."""
+MOST_QUESTIONS = 5
+"""Waiting, about one patient."""
 
 _ENDED: dict[str, Any] = {"lease": None, "format": None, "body": None}
 
@@ -48,6 +53,7 @@ class Job(NamedTuple):
     run_id: str | None
     error: str | None
     """For a clinician: why the last attempt failed."""
+    patient_key: str
 
 
 class Claim(NamedTuple):
@@ -63,6 +69,7 @@ class Claim(NamedTuple):
 
 
 _JOB = tuple(jobs.c[name] for name in Job._fields)
+_TURN = (jobs.c.pipeline != QUESTION, jobs.c.due_at)
 
 
 class JobStore:
@@ -73,7 +80,7 @@ class JobStore:
     def ask(
         self, tenant: str, pipeline: str, queue: str, given: JobInput, recipe: bytes, now: datetime
     ) -> Job | None:
-        """The job for this work, queued now if there was none; None if the tenant's queue is full.
+        """The job for this work, queued now if there was none; None if too many are waiting.
 
         `recipe` is all else that decides the result: versions and settings.
         """
@@ -96,8 +103,9 @@ class JobStore:
         }
         fresh |= {"rung_at": None, "run_id": None, "error": None}
         with self._database.writing() as connection:
-            others = select(func.count()).where(waiting, ~same_patient)
-            if connection.execute(others).scalar_one() >= self.limits.max_queued:
+            if _count(connection, waiting, ~same_patient) >= self.limits.max_queued:
+                return None
+            if pipeline == QUESTION and _count(connection, waiting, same_patient) >= MOST_QUESTIONS:
                 return None
             connection.execute(
                 self._database.insert(jobs)
@@ -109,11 +117,9 @@ class JobStore:
                     | ((jobs.c.state == "failed") & (jobs.c.due_at <= now - COOL_OFF)),
                 )
             )
-            connection.execute(
-                update(jobs)
-                .where(waiting, same_patient, ~is_it)
-                .values(state="replaced", due_at=now, **_ENDED)
-            )
+            if pipeline != QUESTION:
+                older = update(jobs).where(waiting, same_patient, ~is_it)
+                connection.execute(older.values(state="replaced", due_at=now, **_ENDED))
             return _one(connection, is_it)
 
     def get(self, tenant: str, job_id: str) -> Job | None:
@@ -131,9 +137,27 @@ class JobStore:
         with self._database.reading() as connection:
             return _one(connection, *whose, jobs.c.state == "done")
 
+    def questions(self, tenant: str, patient_key: str, limit: int) -> list[Job]:
+        """The latest that were asked about a patient, newest first."""
+        whose = (jobs.c.tenant == tenant, jobs.c.patient_key == patient_key, jobs.c.pipeline == QUESTION)
+        query = select(*_JOB).where(*whose).order_by(jobs.c.asked_at.desc()).limit(limit)
+        with self._database.reading() as connection:
+            return [Job._make(row) for row in connection.execute(query)]
+
+    def that_made(self, tenant: str, patient_key: str, run_id: str) -> Job | None:
+        whose = (jobs.c.tenant == tenant, jobs.c.patient_key == patient_key)
+        with self._database.reading() as connection:
+            return _one(connection, *whose, jobs.c.run_id == run_id)
+
+    def input_of(self, job: Job) -> JobInput | None:
+        """None once the job has ended."""
+        with self._database.reading() as connection:
+            row = connection.execute(select(jobs.c.format, jobs.c.body).where(jobs.c.id == job.id)).first()
+        return decode_job_input(unpack(row.format, row.body)) if row and row.body else None
+
     def due(self, queues: Collection[str], now: datetime, limit: int = 1) -> list[str]:
-        """The ids of jobs that may start, longest waiting first."""
-        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue.in_(queues)).order_by(jobs.c.due_at)
+        """The ids of jobs that may start, questions first, and then the longest waiting."""
+        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue.in_(queues)).order_by(*_TURN)
         with self._database.reading() as connection:
             return list(connection.scalars(query.limit(limit)))
 
@@ -155,13 +179,32 @@ class JobStore:
         with self._database.writing() as connection:
             connection.execute(update(jobs).where(_holds(claim)).values(due_at=now + self._lease))
 
+    def note_progress(self, claim: Claim, number: int, line: str, now: datetime) -> None:
+        """Add to what a running attempt has done. The lines last only as long as the attempt."""
+        job = claim.job
+        row = {"job_id": job.id, "number": number, "tenant": job.tenant, "patient_key": job.patient_key}
+        with self._database.writing() as connection:
+            # The update locks the job, so that no line is written after the attempt's end has cleared them.
+            if connection.execute(
+                update(jobs).where(_holds(claim)).values(due_at=now + self._lease)
+            ).rowcount:
+                connection.execute(job_steps.insert(), row | pack(line.encode()))
+
+    def progress(self, job: Job) -> list[str]:
+        query = select(job_steps.c.format, job_steps.c.body).where(job_steps.c.job_id == job.id)
+        with self._database.reading() as connection:
+            return [unpack(*row).decode() for row in connection.execute(query.order_by(job_steps.c.number))]
+
     def finish(self, claim: Claim, run: Assessment, now: datetime) -> bool:
         """Store the run and end the job, together. False if the claim had lapsed: the run is then dropped."""
         error = next((item.reason for item in run.result.not_assessed if item.failed), None)
+        if claim.job.pipeline == QUESTION and run.result.answer:  # a rule that failed costs no answer
+            error = None
         ended = {"state": "failed" if error else "done", "error": error, "run_id": run.id, "due_at": now}
         with self._database.writing() as connection:
             held = connection.execute(update(jobs).where(_holds(claim)).values(ended | _ENDED)).rowcount == 1
             if held:
+                _clear_progress(connection, claim.job.id)
                 self._runs.save_in(connection, claim.job.tenant, run, now)
         return held
 
@@ -183,7 +226,7 @@ class JobStore:
     def to_ring(self, queue: str, rung_before: datetime, now: datetime) -> list[str]:
         """The due jobs that the broker has not been told of, or not lately."""
         unheard = or_(jobs.c.rung_at.is_(None), jobs.c.rung_at < rung_before)
-        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue, unheard).order_by(jobs.c.due_at)
+        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue, unheard).order_by(*_TURN)
         with self._database.reading() as connection:
             return list(connection.scalars(query.limit(500)))
 
@@ -204,7 +247,9 @@ class JobStore:
             }
         else:
             changes = {"state": "failed", "due_at": now, **_ENDED}
-        connection.execute(update(jobs).where(which).values(error=error, **changes))
+        ended = update(jobs).where(which).values(error=error, **changes).returning(jobs.c.id)
+        for job_id in connection.scalars(ended).all():
+            _clear_progress(connection, job_id)
 
 
 def backlog(database: Database, now: datetime) -> dict[str, tuple[int, timedelta]]:
@@ -220,6 +265,14 @@ def _one(connection: Connection, *conditions: ColumnElement[bool]) -> Job | None
         select(*_JOB).where(*conditions).order_by(jobs.c.asked_at.desc()).limit(1)
     ).first()
     return Job._make(row) if row else None
+
+
+def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:
+    return connection.execute(select(func.count()).where(*conditions)).scalar_one()
+
+
+def _clear_progress(connection: Connection, job_id: str) -> None:
+    connection.execute(delete(job_steps).where(job_steps.c.job_id == job_id))
 
 
 def _is_due(now: datetime) -> ColumnElement[bool]:

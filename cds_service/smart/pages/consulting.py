@@ -1,0 +1,65 @@
+"""What the pages that take a clinician's text share: reading it, and running a differential or a message."""
+
+from datetime import timedelta
+from typing import Literal
+
+from flask import request
+from msgspec.structs import replace
+
+from agents.core.run import Request
+from agents.pipelines.catalogue import pipeline
+from agents.tools.differential.charted import LOOK_BACK
+from cds_service.assessment import Assessment
+from cds_service.consultation import MODEL_SECONDS, consult
+from cds_service.smart import stops
+from cds_service.smart.pages.showing import refuse_if_silent, shown_findings
+from cds_service.smart.visit import ChartUnavailable, Visit
+from fhir_adapter.chart import no_chart
+from fhir_adapter.needs import Needs
+from fhir_adapter.sections import SECTIONS, Gap
+from fhir_adapter.timeline import Patient
+
+__all__ = ["consulted", "finding_place", "own_run", "typed"]
+
+Name = Literal["differential", "message"]
+
+# Neither check declares these, as a hook would then fetch them all; each reads them if they are there.
+_BACKGROUND = Needs.of(
+    {**LOOK_BACK, **dict.fromkeys(("conditions", "medications", "medication_statements", "allergies"))}
+)
+_RESULTS_ASKED_ABOUT = Needs.of({"labs": timedelta(days=365)})
+
+
+def typed(name: str) -> str:
+    """A form's text, with the line breaks that were typed."""
+    return request.form.get(name, "").replace("\r\n", "\n").replace("\0", "").strip()
+
+
+def consulted(visit: Visit, name: Name, asked: Request) -> Assessment:
+    """Run it on the chart as it stands, and record it. An emergency in the text does not wait for the EHR."""
+    needs = Needs.union(pipeline(name).needs, _BACKGROUND, *[_RESULTS_ASKED_ABOUT] * (name == "message"))
+    try:
+        chart = visit.chart(needs)
+    except ChartUnavailable:
+        patient_id, gap = visit.launch.patient_id, Gap("unavailable", "the EHR did not give the chart")
+        chart = replace(
+            no_chart(visit.now),
+            patient=Patient(f"Patient/{patient_id}", patient_id),
+            timezone=visit.tenant.options.timezone,
+            gaps=dict.fromkeys(SECTIONS, gap),
+        )
+    asked = replace(asked, seconds=MODEL_SECONDS)
+    return visit.record(consult(name, asked, chart, visit.tenant, visit.caller, visit.now))
+
+
+def own_run(visit: Visit, name: Name, run_id: str) -> Assessment:
+    """One of this patient's runs of that pipeline. Raises Stop."""
+    refuse_if_silent(visit, name)
+    run = visit.run(run_id)
+    if run.pipeline != name or (run.result.findings and not shown_findings(visit, run)):
+        raise stops.not_found()
+    return run
+
+
+def finding_place(run: Assessment, check_id: str) -> int | None:
+    return next((place for place, own in enumerate(run.result.findings) if own.id == check_id), None)

@@ -1,0 +1,212 @@
+"""One step of a trajectory in a clinician's words: a line, and what opens beneath it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from agents.core.tool import declared_tools
+from agents.core.trajectory import (
+    AnswerChecked,
+    AssetUsed,
+    ChartRead,
+    CheckEnded,
+    ModelTurn,
+    Objection,
+    SlowLaneAsked,
+    Step,
+    ToolAnswered,
+    ToolCalled,
+    WorkupBegan,
+)
+from agents.core.wording import capital, counted, listed, number
+from cds_service.assessment import Assessment
+from cds_service.jobs.progress import tool_title
+from cds_service.smart.pages.outline import Node, Outliner, Span
+from cds_service.smart.pages.templating import check_title
+from fhir_adapter.sections import SECTION_LABELS
+
+__all__ = ["Describer", "Entry", "Part", "run_title"]
+
+_RUNS = {
+    "review": "Chart review",
+    "orders": "Order check",
+    "discharge": "Discharge review",
+    "chest": "Chest radiograph reading",
+    "workup": "Language-model workup",
+    "ask": "Question",
+}
+_OUTCOMES = {
+    "found": ("Result", "info"),
+    "nothing-found": ("Nothing found", "none"),
+    "not-assessed": ("Not assessed", "empty"),
+    "failed": ("Failed", "failed"),
+    "off": ("Switched off", "empty"),
+}
+_SLOW = {
+    "done": ("Done", "info"),
+    "pending": ("Under way", "pending"),
+    "failed": ("Failed", "failed"),
+    "refused": ("Not queued", "failed"),
+    "overdue": ("Overdue", "failed"),
+}
+_CALLS = {
+    "missing": ("Nothing to show", "empty"),
+    "refused": ("Refused", "failed"),
+    "failed": ("Failed", "failed"),
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    heading: str
+    node: Node
+    verbatim: bool = False
+    """Whether it is text as a model read or wrote it."""
+    unchecked: bool = False
+    """Whether a model wrote it, and no check stands behind it."""
+
+
+@dataclass
+class Entry:
+    place: int
+    """Of its step in the run."""
+    title: str
+    remark: str = ""
+    status: tuple[str, str] | None = None
+    """A word, and the kind of badge that carries it."""
+    milliseconds: float | None = None
+    about: str = ""
+    parts: Sequence[Part] = ()
+    withheld: Sequence[Objection] = ()
+    links: list[Span] = field(default_factory=list)
+    children: list["Entry"] = field(default_factory=list)
+    """The steps that led to it."""
+    opened: bool = False
+
+    @property
+    def took(self) -> str:
+        if self.milliseconds is None or self.milliseconds < 0.5:
+            return ""
+        seconds = self.milliseconds / 1000
+        return f"{self.milliseconds:.0f} ms" if seconds < 1 else f"{number(seconds, 1)} s"
+
+
+def run_title(pipeline: str) -> str:
+    return _RUNS.get(pipeline) or capital(pipeline.replace("-", " "))
+
+
+class Describer:
+    """`room` is about the most values to show of an input or a result."""
+
+    def __init__(self, run: Assessment, silent: Collection[str], room: float) -> None:
+        self._outliner, self._room = Outliner(run, silent), room
+        self._assets = {f"{name} {version}" for name, version in run.result.versions.items()}
+
+    def __call__(self, place: int, step: Step) -> Entry:
+        match step:
+            case ChartRead():
+                return self._chart(place, step)
+            case AssetUsed():
+                return Entry(place, f"Used {step.name.replace('-', ' ')}", f"Version {step.version}")
+            case ToolCalled():
+                return self._tool(place, step)
+            case CheckEnded():
+                remark = step.reason or ""
+                return Entry(
+                    place, check_title(step.check), remark, _OUTCOMES[step.outcome], step.milliseconds
+                )
+            case SlowLaneAsked():
+                status = _SLOW.get(step.state, (capital(step.state), "empty"))
+                return Entry(place, run_title(step.pipeline), "A run of its own, in the background", status)
+            case ModelTurn():
+                return self._turn(place, step)
+            case WorkupBegan():
+                parts = (
+                    self._part("Goal", step.workflow.get("goal", "").strip()),
+                    self._part("Tools on offer", list(dict.fromkeys(map(tool_title, step.tools)))),
+                    self._part("Limits", msgspec.to_builtins(step.options)),
+                )
+                remark = f"Workflow “{step.workflow['name']}”, with {counted(len(step.tools), 'tool')}"
+                return Entry(place, "Set the task", remark, parts=parts)
+            case ToolAnswered():
+                return self._answer(place, step)
+            case AnswerChecked():
+                status = (f"{len(step.withheld)} withheld", "warning") if step.withheld else None
+                remark = counted(step.claimed, "statement") + ", none withheld" * (not step.withheld)
+                return Entry(place, "Checked the answer", remark, status, withheld=step.withheld)
+        fields = msgspec.to_builtins(step)
+        title = tool_title(fields.pop("step").replace("-", "_"))
+        return Entry(place, title, parts=(self._part("Recorded", fields),))
+
+    def _part(self, heading: str, value: Any) -> Part:
+        return Part(heading, self._outliner.outline(value, self._room))
+
+    def _inputs(self, arguments: dict[str, Any], heading: str = "Inputs") -> list[Part]:
+        """Without the tables, whose versions the page lists."""
+        given = {
+            name: value
+            for name, value in arguments.items()
+            if value not in (None, "", [], (), {}) and not (isinstance(value, str) and value in self._assets)
+        }
+        return [self._part(heading, given)] if given else []
+
+    def _chart(self, place: int, step: ChartRead) -> Entry:
+        gaps = [
+            f"{capital(SECTION_LABELS[section])}: {gap.reason}"
+            for section, gap in step.gaps.items()
+            if gap.state != "unsupported"
+        ]
+        found = {"Seen": step.counts, "Not seen whole": gaps, "Set aside, and not used": step.set_aside}
+        remark = counted(sum(step.counts.values()), "item")
+        if step.set_aside:
+            remark += f", and {sum(step.set_aside.values()):,} set aside"
+        parts = [self._part(heading, value) for heading, value in found.items() if value]
+        return Entry(
+            place, "Read the chart", remark, ("Incomplete", "warning") if gaps else None, parts=parts
+        )
+
+    def _tool(self, place: int, step: ToolCalled) -> Entry:
+        nothing = step.result in (None, [], (), {})
+        result = [] if step.error else [self._part("Result", step.result)]
+        return Entry(
+            place,
+            tool_title(step.tool),
+            capital(step.error or "Nothing" * nothing),
+            ("No result", "empty") if step.error else None,
+            step.milliseconds,
+            _about(step.tool),
+            [*self._inputs(step.arguments), *result],
+        )
+
+    def _answer(self, place: int, step: ToolAnswered) -> Entry:
+        who = "Given to the model at the start" if step.given else "Asked for by the model"
+        return Entry(
+            place,
+            "A request that could not be carried out" if step.outcome == "refused" else tool_title(step.tool),
+            f"{who}, and cited as {step.ref}" if step.ref else who,
+            _CALLS.get(step.outcome),
+            parts=[
+                *self._inputs(step.arguments, "Inputs, as the model chose them"),
+                Part("What the model was told", self._outliner.text(step.text), verbatim=True),
+            ],
+        )
+
+    def _turn(self, place: int, step: ModelTurn) -> Entry:
+        """A reasoning model's thoughts are on record, and never shown."""
+        parts = [Part("What it was told", self._outliner.text("\n\n".join(step.told)), verbatim=True)]
+        title = "Language model" + f" ({step.purpose.replace('-', ' ')})" * (step.purpose != "reason")
+        if (reply := step.reply) is None:
+            return Entry(place, title, step.error or "", _OUTCOMES["failed"], step.milliseconds, parts=parts)
+        if written := "\n".join([reply.text, *(f"{c.name} {c.arguments}" for c in reply.calls)]).strip():
+            parts.append(Part("What it wrote", Node((Span(written),)), verbatim=True, unchecked=True))
+        did = f"Asked for {counted(len(reply.calls), 'tool')}" if reply.calls else "Replied"
+        used = [f"{reply.tokens_in:,} tokens read", f"{reply.tokens_out:,} written"]
+        status = ("Cut off", "warning") if reply.cut else None
+        return Entry(place, title, did, status, step.milliseconds, f"{listed(used)}.", parts)
+
+
+def _about(name: str) -> str:
+    tool = declared_tools().get(name)
+    return " ".join(tool.description.partition("\n\n")[0].replace("`", "").split()) if tool else ""

@@ -1,0 +1,145 @@
+"""A run's steps as a timeline: each under the check that took it, and a model's trajectories side by side."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from agents.core.reasoning.loop import PURPOSE
+from agents.core.trajectory import (
+    AssetUsed,
+    AttemptBegan,
+    ChartRead,
+    CheckEnded,
+    ModelTurn,
+    SlowLaneAsked,
+    Step,
+    ToolCalled,
+    Voted,
+    WorkupBegan,
+)
+from agents.core.wording import capital
+from agents.knowledge import icd10
+from agents.pipelines import catalogue
+from agents.tools.state import STATES, comfort_care
+from cds_service.assessment import Assessment
+from cds_service.smart.pages.steps import Describer, Entry
+
+__all__ = ["Attempt", "Timeline", "Workup", "heard_steps", "is_unheard", "timeline"]
+
+Placed = tuple[int, Step]
+
+_ROOM = 80
+"""Values of one input or result. The rest is on the step's own page."""
+
+
+@dataclass
+class Attempt:
+    number: int
+    strategy: str
+    entries: list[Entry] = field(default_factory=list)
+    ballot: str | None = None
+    chosen: bool = False
+
+
+@dataclass
+class Workup:
+    began: Entry
+    attempts: list[Attempt]
+    ended: Entry
+    voted: bool
+
+
+@dataclass
+class Timeline:
+    entries: list[Entry] = field(default_factory=list)
+    workup: Workup | None = None
+    checks: dict[str, Entry] = field(default_factory=dict)
+    slow: list[tuple[SlowLaneAsked, Entry]] = field(default_factory=list)
+    """With `checks`, the entries that a page may add links to."""
+
+
+def is_unheard(pipeline: str, silent: Collection[str]) -> bool:
+    """Whether a pipeline's own checks all run silently, so that not even its having run is told."""
+    own = [check.id for check in catalogue.all_checks().values() if pipeline in check.pipelines]
+    return "workup" in silent if pipeline == "ask" else bool(own) and all(name in silent for name in own)
+
+
+def heard_steps(run: Assessment, silent: Collection[str]) -> dict[int, Step]:
+    return {place: step for group in _heard_groups(run.result.steps, silent) for place, step in group}
+
+
+def timeline(run: Assessment, silent: Collection[str]) -> Timeline:
+    describe, line = Describer(run, silent, _ROOM), Timeline()
+    for group in _heard_groups(run.result.steps, silent):
+        *before, (place, last) = group
+        entry = describe(place, last)
+        if isinstance(last, CheckEnded):
+            line.checks[last.check] = entry
+            if any(isinstance(step, WorkupBegan) for _, step in before):
+                line.workup = _workup(before, entry, describe)
+                continue
+            entry.children = [describe(*placed) for placed in before]
+        elif isinstance(last, SlowLaneAsked):
+            line.slow.append((last, entry))
+        elif before:
+            about = "In hospital or an ICU, pregnancy, dialysis, recent surgery and comfort care"
+            entry = Entry(-1, "The patient's state", about, children=[describe(*placed) for placed in group])
+        line.entries.append(entry)
+    if len(line.checks) == 1:
+        next(iter(line.checks.values())).opened = True
+    return line
+
+
+def _heard_groups(steps: Sequence[Step], silent: Collection[str]) -> Iterator[list[Placed]]:
+    for group in _groups(steps):
+        match group[-1][1]:
+            case CheckEnded(check=check) if check in silent:
+                pass
+            case SlowLaneAsked(pipeline=pipeline) if is_unheard(pipeline, silent):
+                pass
+            case _:
+                yield group
+
+
+def _groups(steps: Sequence[Step]) -> Iterator[list[Placed]]:
+    """The steps of one check, or of the gate before them all, or a step that stands alone."""
+    group: list[Placed] = []
+    for place, step in enumerate(steps):
+        if isinstance(step, ChartRead | SlowLaneAsked):
+            yield from ([placed] for placed in (*group, (place, step)))
+            group = []
+            continue
+        group.append((place, step))
+        start, first = group[0]
+        in_gate = start == 1 and isinstance(first, AssetUsed) and first.name == STATES.name
+        ends_gate = in_gate and isinstance(step, ToolCalled) and step.tool == comfort_care.name
+        if ends_gate or isinstance(step, CheckEnded):
+            yield group
+            group = []
+    yield from ([placed] for placed in group)
+
+
+def _workup(steps: Sequence[Placed], ended: Entry, describe: Describer) -> Workup:
+    """What a tool or a check did within itself is folded into the step that it led to."""
+    workup, inner, diagnoses = Workup(ended, [], ended, voted=False), list[Entry](), False
+    for place, step in steps:
+        if isinstance(step, AttemptBegan):
+            workup.attempts.append(Attempt(step.number, capital(step.strategy.replace("-", " "))))
+        elif isinstance(step, Voted):
+            workup.voted = True
+            for attempt, ballot in zip(workup.attempts, step.ballots, strict=False):
+                attempt.chosen = attempt.number == step.chosen
+                known = ballot and diagnoses and icd10.normal_form(ballot) == ballot
+                attempt.ballot = f"{icd10.describe(ballot)} ({ballot})" if ballot and known else ballot
+        elif isinstance(step, AssetUsed | ToolCalled) or (
+            isinstance(step, ModelTurn) and step.purpose != PURPOSE
+        ):
+            inner.append(describe(place, step))
+        else:
+            entry = describe(place, step)
+            entry.children, inner = inner, []
+            if isinstance(step, WorkupBegan):
+                workup.began, diagnoses = entry, "diagnoses" in step.workflow.get("answer", ())
+            else:
+                (workup.attempts[-1].entries if workup.attempts else ended.children).append(entry)
+    ended.children += inner
+    return workup
