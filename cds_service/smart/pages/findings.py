@@ -8,6 +8,7 @@ from agents.core.finding import Finding
 from cds_service.assessment import Assessment
 from cds_service.hooks.cards import OVERRIDE_REASONS, OVERRIDE_SYSTEM
 from cds_service.hooks.feedback import VERDICTS, Feedback
+from cds_service.model_cards import MODEL_IDS
 from cds_service.smart import stops
 from cds_service.smart.pages.citing import citations
 from cds_service.smart.pages.radiographs import reading_of
@@ -47,7 +48,7 @@ def finding(run_id: str, place: int) -> str:
         citations=citations(run.chart, found),
         places=source_places(run.chart),
         overview=came_from if RUN_ID.fullmatch(came_from) else run.id,
-        has_model_card=_has_model_card(found),
+        has_model_card=found.id in MODEL_IDS,
     )
 
 
@@ -124,9 +125,3 @@ def _verdict() -> Feedback:
         raise stops.Stop(400, "The comment is too long", advice)
     code = Code(OVERRIDE_SYSTEM, reason, _REASONS[reason]) if reason else None
     return Feedback("", outcome, reason=code, comment=comment)
-
-
-def _has_model_card(finding: Finding) -> bool:
-    from flask import current_app
-
-    return "models.card" in current_app.view_functions and finding.probability is not None

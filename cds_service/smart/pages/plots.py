@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import count, takewhile
+from functools import cached_property
+from itertools import count, pairwise, takewhile
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -14,7 +15,7 @@ from fhir_adapter.times import Precision
 
 __all__ = ["Line", "Plot", "Point", "Tick"]
 
-_MOST_DOTS = 48
+_MOST_DOTS = 30
 _MOST_ROWS = 100
 _LABEL_HEIGHT = 9.5
 _LABEL_WIDTH = 14.0
@@ -68,6 +69,8 @@ class Plot:
     lines: Sequence[Line] = ()
     scale: tuple[float, float] | None = None
     """What the value axis must take in, and not pass."""
+    highest: float = math.inf
+    """The most that a value can be. The axis names none above it."""
     period: tuple[datetime, datetime] | None = None
     hours_from: datetime | None = None
     """Set to count time in hours from then, and not by the calendar."""
@@ -122,13 +125,17 @@ class Plot:
         return [line for line in self.lines if self._low <= line.value <= self._high]
 
     @property
-    def line_labels(self) -> list[tuple[Line, float]]:
-        """Each line's words with their height, on its shaded side, for those that there is room for."""
-        placed: list[tuple[Line, float]] = []
+    def line_labels(self) -> list[tuple[Line, float, bool]]:
+        """Each line that there is room to name, with the height of its words and whether they go right.
+
+        They lie on its shaded side, at the end where less of the curve is in the way.
+        """
+        placed: list[tuple[Line, float, bool]] = []
         for line in sorted(self.drawn_lines, key=lambda line: abs(line.value - self.points[-1].value)):
-            y = self.y(line.value) + _LABEL_HEIGHT * (0.55 if line.is_floor else -0.55)
-            if y < 97 and all(abs(y - other) >= _LABEL_HEIGHT for _, other in placed):
-                placed.append((line, round(y, 2)))
+            y = round(self.y(line.value) + _LABEL_HEIGHT * (0.55 if line.is_floor else -0.55), 2)
+            if y < 97 and all(abs(y - other) >= _LABEL_HEIGHT for _, other, _ in placed):
+                near = [x for x, height in self._samples if abs(height - y) < 1.3 * _LABEL_HEIGHT]
+                placed.append((line, y, sum(x > 45 for x in near) < sum(x < 55 for x in near)))
         return placed
 
     def is_trough(self, point: Point) -> bool:
@@ -146,11 +153,14 @@ class Plot:
     def value_ticks(self) -> list[Tick]:
         first, last = math.ceil(self._low / self._step - 1e-9), math.floor(self._high / self._step + 1e-9)
         values = (n * self._step for n in range(first, last + 1))
-        return [Tick(self.y(value), number(value, 3)) for value in values]
+        return [Tick(self.y(value), number(value, 3)) for value in values if value <= self.highest]
 
     @property
     def time_ticks(self) -> list[Tick]:
         if (origin := self.hours_from) is None:
+            if (only := self.points[0].time) == self.points[-1].time:
+                local = only.astimezone(ZoneInfo(self.zone))
+                return [Tick(self.x(only), f"{local.day} {local:%b %Y}")]
             ticks = _calendar(self._start.astimezone(ZoneInfo(self.zone)), self._end)
         else:
             step = 6 if self._end - self._start <= timedelta(hours=30) else 12
@@ -158,15 +168,32 @@ class Plot:
             ticks = [tick for tick in takewhile(lambda t: t[0] <= self._end, hours) if tick[0] >= self._start]
         return [Tick(self.x(time), text) for time, text in ticks]
 
+    @cached_property
+    def _samples(self) -> list[tuple[float, float]]:
+        """Places along the curve."""
+        corners = [(self.x(p.time), self.y(p.value)) for p in self.points]
+        return corners + [
+            (x + (far - x) * n / steps, y + (up - y) * n / steps)
+            for (x, y), (far, up) in pairwise(corners)
+            if (steps := int((far - x) / 4))
+            for n in range(1, steps)
+        ]
+
     def _overlap(self, one: Point, other: Point) -> bool:
         across, up = abs(self.x(one.time) - self.x(other.time)), abs(self.y(one.value) - self.y(other.value))
         return across < _LABEL_WIDTH and up < _LABEL_HEIGHT
 
 
 def _span(values: Sequence[float], lines: Sequence[Line]) -> tuple[float, float]:
-    """The values and the line nearest to the latest. A limit far from them all would flatten the curve."""
+    """The values, the line nearest to the latest, and all that any has crossed. Others would flatten it."""
     nearest = sorted((line.value for line in lines), key=lambda value: abs(value - values[-1]))[:1]
-    low, high = min(*values, *nearest, values[0]), max(*values, *nearest, values[0])
+    crossed = (
+        line.value
+        for line in lines
+        if (min(values) <= line.value if line.is_floor else max(values) >= line.value)
+    )
+    shown = (*values, *nearest, *crossed)
+    low, high = min(shown), max(shown)
     room = max((high - low) * 0.2, abs(high) * 0.004) if high > low else abs(high) * 0.1 or 1
     return (max(low - room, 0) if low >= 0 else low - room), high + room
 
@@ -180,7 +207,7 @@ def _calendar(start: datetime, end: datetime) -> list[tuple[datetime, str]]:
     """The finest round local times of which few enough lie between the two."""
     for ticks in _calendars(start, end - start):
         inside = [tick for tick in takewhile(lambda tick: tick[0] <= end, ticks) if tick[0] >= start]
-        if len(inside) <= _MOST_TIMES:
+        if len(inside) <= _MOST_TIMES and sum(len(text) for _, text in inside) <= 32:
             return inside or [(start + (end - start) / 2, f"{start.day} {start:%b} {start:%H:%M}")]
     return []
 

@@ -56,7 +56,7 @@ def finding_plots(run: Assessment, finding: Finding) -> list[Plot]:
     for plot in plots:
         if points and plot.id in points[-1].result["points"]:
             plot.tag = f"Scores {points[-1].result['points'][plot.id]}"
-    return plots[:_MOST_PLOTS]
+    return [plot for plot in plots if plot.lines or len(plot.points) > 1][:_MOST_PLOTS]
 
 
 def driver_plots(run: Assessment, driver: Driver, admitted: datetime | None) -> list[Plot]:
@@ -98,8 +98,9 @@ def _around(results: Sequence[Measurement], cited: Collection[str], now: datetim
     """All from the first that is cited, and enough before it to give it a setting without crowding it."""
     first = next((m.time for m in results if _is_cited(m, cited)), results[-1].time)
     since = first - max(2 * (results[-1].time - first), now - first, timedelta(days=2))
-    near = [m for m in results if m.time >= since]
-    return near if len(near) > 1 else results[-6:]
+    if len(results) > 1 and results[-2].time < since:
+        since = results[-2].time - 2 * (results[-1].time - results[-2].time)
+    return [m for m in results if m.time >= since]
 
 
 def _usual_range(name: str) -> Iterator[Limit]:
@@ -147,6 +148,7 @@ def _plot(
         [point(m) for m in results],
         chart.timezone,
         lines,
+        highest=shown(concept.possible[1]),
         period=period,
         hours_from=period[0] if period else None,
         left_out=max(in_all - len(results), 0),
@@ -162,4 +164,4 @@ def _score_plots(run: Assessment, cited: Collection[str], limits: Sequence[Limit
             if s.scale == key
         ]
         lines = [Line(x.value, x.label, number(x.value, 1), x.beyond) for x in limits if x.series == key]
-        yield Plot(key, scales[key].label, "", points, run.chart.timezone, lines, (0, scales[key].highest))
+        yield Plot(key, scales[key].label, "", points, run.chart.timezone, lines, highest=scales[key].highest)
