@@ -56,20 +56,20 @@ def launched_chromium(program):
         browser.close()
 
 
-class Stage:
-    """Both servers and a fresh browser profile. Their clock starts at `start`, and runs.
+class Servers:
+    """Chartside and the sample EHR. Their clock starts at `start`, and runs.
 
     `resources` join the sample patients' in the EHR. With `jobs=False` the slow lane waits for `run_jobs()`.
     """
 
-    def __init__(self, browser, resources=(), samples=None, start=NOW, jobs=True, scale=1, **settings):
-        self.errors, self._expected = [], []
+    def __init__(self, resources=(), samples=None, start=NOW, jobs=True, **settings):
         self._start, self._began = start, time.monotonic()
         with ExitStack() as stack:
             ours, theirs = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
             self.url = f"http://127.0.0.1:{ours.getsockname()[1]}"
             ehr_url = f"http://localhost:{theirs.getsockname()[1]}"
             usual = {"public_url": self.url, "smart_client_id": CLIENT_ID, "frame_ancestors": [ehr_url]}
+            usual["deadline_seconds"] = 20  # a busy machine must not change the cards
             self.runtime = stack.enter_context(closing(Runtime.open_to_all(Settings(**usual | settings))))
             self.runtime.now, self.store = self.now, self.runtime.store
             self._runner = Runner(self.runtime.settings, self.store, self.now)
@@ -79,18 +79,55 @@ class Stage:
             stack.enter_context(serving(self.ehr, theirs))
             if jobs:
                 stack.enter_context(self._working())
-            options = {"viewport": {"width": 1280, "height": 800}, "device_scale_factor": scale}
-            self.context = stack.enter_context(closing(browser.new_context(**options)))
-            self.context.set_default_timeout(_PATIENCE_MS)
-            self.context.on("console", lambda said: said.type == "error" and self._note(said))
-            self.context.on("weberror", lambda raised: self.errors.append(str(raised.error)))
-            self.close = stack.pop_all().close
+            self._stack = stack.pop_all()
+
+    def close(self):
+        self._stack.close()
 
     def now(self):
         return self._start + timedelta(seconds=time.monotonic() - self._began)
 
     def wait(self, **span):
         self._start += timedelta(**span)
+
+    def run_jobs(self):
+        for job_id in self.store.jobs.due(QUEUES, self.now()):
+            self._runner.run(job_id)
+
+    def feedback(self):
+        """All that is stored, by hook or in the app."""
+        tenant = self.runtime.tenants[0].name
+        runs = self.store.runs.latest(tenant, 100)
+        return [item for run in reversed(runs) for item in self.store.cards.feedback_on(tenant, run.id)]
+
+    @contextmanager
+    def _working(self):
+        ended = threading.Event()
+
+        def work():
+            while not ended.wait(0.2):
+                self.run_jobs()
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+
+class Stage(Servers):
+    """With a fresh browser profile."""
+
+    def __init__(self, browser, scale=1, **options):
+        super().__init__(**options)
+        self.errors, self._expected = [], []
+        self.context = browser.new_context(viewport={"width": 1280, "height": 800}, device_scale_factor=scale)
+        self._stack.callback(self.context.close)
+        self.context.set_default_timeout(_PATIENCE_MS)
+        self.context.on("console", lambda said: said.type == "error" and self._note(said))
+        self.context.on("weberror", lambda raised: self.errors.append(str(raised.error)))
 
     def visit(self, url, width=1280):
         """In a new tab."""
@@ -111,10 +148,6 @@ class Stage:
         """The patient's page in the sample EHR, which fires the hook."""
         return self.visit(f"{self.ehr.url}/patients/{self._id(patient)}", width)
 
-    def run_jobs(self):
-        for job_id in self.store.jobs.due(QUEUES, self.now()):
-            self._runner.run(job_id)
-
     def expect_error(self, pattern):
         """Let console errors that match pass, such as "status of 404" for a page that is meant to refuse."""
         self._expected.append(pattern)
@@ -127,22 +160,6 @@ class Stage:
 
     def _note(self, said):
         self.errors.append(f"{said.text} ({said.location['url']})")
-
-    @contextmanager
-    def _working(self):
-        ended = threading.Event()
-
-        def work():
-            while not ended.wait(0.2):
-                self.run_jobs()
-
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
 
 
 def axe_problems(page):

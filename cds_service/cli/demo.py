@@ -33,7 +33,7 @@ from imaging.extra import require
 
 Answer = dict[str, Any]
 
-_USUAL_PORT = 8000
+_USUAL_PORT, _USUAL_EHR_PORT = 8000, 8001
 _START_SECONDS = 300
 _KNOWN = SAMPLES | {"chest": chest_sample()}
 _STORIES = "\b\n" + "\n".join(f"{name:<10} {sample.story}" for name, sample in _KNOWN.items())
@@ -63,13 +63,17 @@ def _as_samples(ctx: click.Context, param: click.Parameter, names: tuple[str, ..
     "--imaging", is_flag=True, help="Add a patient with a chest radiograph. Needs the imaging extra."
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8000, or a free one if that is taken.")
+@click.option(
+    "--ehr-port", type=click.IntRange(0, 65535), help="The sample EHR's. Default: 8001, or a free one."
+)
 @json_option
 @click.pass_context
-def command(ctx: click.Context, imaging: bool, port: int | None, as_json: bool) -> None:
+def command(ctx: click.Context, imaging: bool, port: int | None, ehr_port: int | None, as_json: bool) -> None:
     """Start the service, send it hooks for seven synthetic patients, and print their cards.
 
     It reads none of your settings, except the chest model's with --imaging. Its record is deleted when it
-    ends. In a terminal it keeps serving until Ctrl-C, unless --json is given.
+    ends. In a terminal it keeps serving, with a sample EHR to open in a browser, until Ctrl-C, unless
+    --json is given.
     """
     if ctx.invoked_subcommand:
         return
@@ -80,7 +84,11 @@ def command(ctx: click.Context, imaging: bool, port: int | None, as_json: bool) 
         settings = _with_chest_model()
         archive = ctx.with_resource(archive_of(radiograph(datetime.now(UTC))))
         samples.append(chest_sample(archive))
-    service = ctx.with_resource(running(_listener(port), settings))
+    listener = ctx.with_resource(_listener(port))
+    ehr_listener = ctx.with_resource(_ehr_listener(0 if ehr_port is None and port == 0 else ehr_port))
+    # By another name than the service, so that a browser takes them for two sites, as in a hospital.
+    ehr_url = f"http://localhost:{ehr_listener.getsockname()[1]}"
+    service = ctx.with_resource(running(listener, ehr_url, settings))
     click.echo(f"Starting Chartside at {service.url} with synthetic patients.\n", err=True)
     answers = _open_charts(service.url, samples, as_json)
     if as_json:
@@ -88,10 +96,16 @@ def command(ctx: click.Context, imaging: bool, port: int | None, as_json: bool) 
     out, stays = console(), sys.stdout.isatty()
     with suppress(KeyboardInterrupt):
         if stays:
+            from cds_service.demo.hospital import Hospital, serving
+
+            ctx.with_resource(serving(Hospital(ehr_url, service.url, samples), ehr_listener))
             _print_next_steps(out, service, answers[-1 if imaging else 0], archive)
         if not imaging:
             out.print("To see a chest radiograph read as well (this installs torch): make demo-imaging")
-        if stays:
+        if not stays:
+            out.print("Run it in a terminal, and it keeps serving a sample EHR to open in a browser.")
+        else:
+            out.print(Text.assemble("\nOpen the sample EHR in a browser: ", (ehr_url, "bold underline cyan")))
             raise click.ClickException(f"The service stopped with status {service.process.wait()}.")
 
 
@@ -196,6 +210,17 @@ def _listener(port: int | None) -> socket.socket:
             return listen("127.0.0.1", _USUAL_PORT)
         click.echo(f"Port {_USUAL_PORT} is taken, so another is used.", err=True)
     return listen("127.0.0.1", port or 0)
+
+
+def _ehr_listener(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", _USUAL_EHR_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return socket.create_server(("127.0.0.1", 0))
+        raise BadSetting(
+            f"Cannot listen on port {port}: {error.strerror}. Choose another --ehr-port."
+        ) from None
 
 
 def _open_charts(

@@ -21,6 +21,8 @@ from cds_service.hooks.cards import EXTENSION
 from cds_service.hooks.markdown import one_line
 
 ISSUER = "urn:chartside:demo"
+CLIENT_ID = "chartside"
+"""The name under which the sample EHR knows the SMART app."""
 API_KEY_VARIABLE = "DEMO_API_KEY"
 
 _ALGORITHM = "ES384"

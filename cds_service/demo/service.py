@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from cds_service.demo.ehr import CLIENT_ID
+
 if TYPE_CHECKING:
     from cds_service.settings import Settings
 
@@ -38,12 +40,13 @@ def imaging_settings(users: "Settings") -> str:
 
 
 @contextmanager
-def running(listener: socket.socket, settings: str = "") -> Iterator[Running]:
+def running(listener: socket.socket, ehr_url: str, settings: str = "") -> Iterator[Running]:
     """Hand the socket to a new service. A request may be sent at once: it waits until the service is up."""
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     with tempfile.TemporaryDirectory(prefix="chartside-demo-") as folder:
         config = Path(folder, "chartside.toml")
-        config.write_text(f'data_dir = "."\n{settings}', "utf-8")
+        app = f'public_url = "{url}"\nsmart_client_id = "{CLIENT_ID}"\nframe_ancestors = ["{ehr_url}"]\n'
+        config.write_text(f'data_dir = "."\n{app}{settings}', "utf-8")
         with listener:
             process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(listener.fileno()), config],

@@ -10,10 +10,10 @@ from fhir_adapter.emit import Resource
 from fhir_adapter.times import format_time
 
 MRN_SYSTEM = "urn:chartside:demo:mrn"
+RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 DOCTOR, COLLEAGUE = "Practitioner/demo-doctor", "Practitioner/demo-colleague"
 
 _HL7 = "http://terminology.hl7.org/CodeSystem/"
-_RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 _DICOM = "http://dicom.nema.org/resources/ontology/DCM"
 _COMPUTED_RADIOGRAPH = {"system": "urn:ietf:rfc:3986", "code": "urn:oid:1.2.840.10008.5.1.4.1.1.1"}
 _TEST_DATA = {"security": [{"system": _HL7 + "v3-ActReason", "code": "HTEST", "display": "test health data"}]}
@@ -100,7 +100,7 @@ class Writer:
             "MedicationRequest",
             "drug",
             **_ordered(since),
-            medicationCodeableConcept=_coded(_RXNORM, rxnorm, name),
+            medicationCodeableConcept=_coded(RXNORM, rxnorm, name),
             dosageInstruction=[{"text": dosage}],
         )
 

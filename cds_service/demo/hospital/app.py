@@ -6,22 +6,29 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import httpx
 from flask import Flask, Response, abort, make_response, redirect, render_template, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
 
+from cds_service.demo.ehr import Ehr
 from cds_service.demo.hospital.api import auth_routes, fhir_routes
+from cds_service.demo.hospital.hooks import HookClient
+from cds_service.demo.hospital.pages import page_routes
 from cds_service.demo.hospital.state import Hospital
 
+_HOOK_SECONDS = 30
 
-def create_app(hospital: Hospital) -> Flask:
+
+def create_app(hospital: Hospital, chartside: httpx.Client) -> Flask:
     app = Flask(__name__)
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.globals["hospital"] = hospital
     app.config["MAX_CONTENT_LENGTH"] = 1 << 16
-    for routes in (fhir_routes, auth_routes):
-        app.register_blueprint(routes(hospital))
+    app.register_blueprint(fhir_routes(hospital))
+    app.register_blueprint(auth_routes(hospital))
+    app.register_blueprint(page_routes(HookClient(hospital, Ehr(chartside))))
     policy = (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         f"frame-src 'self' {hospital.chartside_url}; form-action 'self' {hospital.chartside_url}; "
@@ -61,7 +68,8 @@ def create_app(hospital: Hospital) -> Flask:
 
 @contextmanager
 def serving(hospital: Hospital, listener: socket.socket) -> Iterator[None]:
-    with on_a_thread(create_app(hospital), listener):
+    client = httpx.Client(base_url=hospital.chartside_url, timeout=_HOOK_SECONDS, trust_env=False)
+    with client, on_a_thread(create_app(hospital, client), listener):
         yield
 
 

@@ -12,9 +12,8 @@ from urllib.parse import urlencode
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from cds_service.demo.ehr import CLIENT_ID
 from cds_service.demo.hospital.tickets import Tickets
-
-CLIENT_ID = "chartside"
 
 _KEY_ID = "sample-ehr"
 _CHALLENGE = re.compile(r"[A-Za-z0-9_-]{43}")

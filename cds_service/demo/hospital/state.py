@@ -1,7 +1,6 @@
 """All that the sample EHR holds. It is in memory, and ends with the demo."""
 
 import secrets
-import threading
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -24,7 +23,6 @@ class Hospital:
         self.samples = {sample.patient_id: sample for sample in samples}
         self.authority = Authority(url, f"{chartside_url}/smart/callback", now)
         self.csrf_token = secrets.token_urlsafe(24)
-        self.lock = threading.Lock()
         self._shifts = 0
         self.reset()
 
