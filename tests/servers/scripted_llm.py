@@ -1,6 +1,7 @@
 """A loopback server that plays a language model behind an OpenAI-compatible endpoint."""
 
 import json
+import math
 import re
 import threading
 from contextlib import suppress
@@ -42,6 +43,17 @@ def completion(message, finish_reason="stop", *, logprobs=None, **more):
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason}
     body = {"object": "chat.completion", "model": MODEL, "choices": [choice | {"logprobs": logprobs}]}
     return raw(200, body | more)
+
+
+def weighed(before, word, after, shares):
+    """Three tokens with log-probabilities. `shares` has the likeliest tokens in the word's place."""
+
+    def entry(token, shares):
+        listed = [{"token": other, "logprob": math.log(share)} for other, share in shares.items()]
+        return {"token": token, "logprob": math.log(shares.get(token, 1e-9)), "top_logprobs": listed}
+
+    tokens = [entry(before, {before: 1}), entry(word, shares), entry(after, {after: 1})]
+    return completion({"content": before + word + after}, logprobs={"content": tokens})
 
 
 def _tokens(value):

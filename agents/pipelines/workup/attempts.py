@@ -33,8 +33,8 @@ class Attempt(NamedTuple):
     """Those that the model called and that ran, in order."""
     failure: str | None = None
     """With an answer, it is why the reflection was not finished."""
-    agreed: bool | None = None
-    """Whether a strategy's agents ended in agreement, if several were polled."""
+    poll: Polled | None = None
+    """The last among a strategy's agents."""
 
     @property
     def claimed(self) -> int:
@@ -102,7 +102,7 @@ def _by_agents(
     except ModelFailed as error:
         return Attempt(None, (), str(error))
     polls = [step for step in list(run.trajectory)[before:] if isinstance(step, Polled)]
-    return Attempt(answer, (), agreed=polls[-1].agreed if polls else None)
+    return Attempt(answer, (), poll=polls[-1] if polls else None)
 
 
 def _brief(run: Run, workflow: Workflow, question: str | None, lead: str) -> str:

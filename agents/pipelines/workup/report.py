@@ -93,8 +93,10 @@ def _options(answer: Answer) -> Iterator[str]:
 
 def _strategy(workflow: Workflow, workup: Workup) -> Iterator[str]:
     if workflow.strategy:
-        dissent = " Its agents did not all agree." * (workup.chosen.agreed is False)
-        yield f"Strategy: {find_strategy(workflow.strategy).title}.{dissent}"
+        yield f"Strategy: {find_strategy(workflow.strategy).title}."
+    if (poll := workup.chosen.poll) and poll.agreed is False:
+        stands = (f"{a}: {p or 'no conclusion'}" for a, p in zip(poll.agents, poll.positions, strict=True))
+        yield f"Its agents did not all agree ({'; '.join(stands)})."
 
 
 def _votes(workup: Workup) -> Iterator[str]:

@@ -1,10 +1,11 @@
 import json
+import math
 
 import msgspec
 import pytest
 
 from agents.core.model import Message, ModelFailed, Prompt, ToolOffer, ToolRequest
-from tests.servers.scripted_llm import call, completion, raw
+from tests.servers.scripted_llm import call, completion, raw, weighed
 
 ASKED = (Message("user", "Why is the potassium high?"),)
 LABS = ToolOffer("labs", "Laboratory results.", {"type": "object"})
@@ -106,6 +107,36 @@ def test_log_probabilities_are_given_whole_or_not_at_all(llm):
     assert given(("Ye", -0.5), ("s", None)).logprobs is None
     assert given(("Yes", float("nan"))).logprobs is None
     assert reply_to(llm, "Yes", logprobs=True).logprobs is None
+
+
+def test_the_likeliest_alternatives_to_each_token_come_when_asked_for(llm):
+    scripted = weighed("(", "Yes", ")", {"Yes": 0.5, "No": 0.25})
+    reply = reply_to(llm, scripted, logprobs=True, alternatives=5)
+    assert llm.requests[0]["top_logprobs"] == 5
+    assert reply.alternatives[1] == {"Yes": math.log(0.5), "No": math.log(0.25)}
+    assert reply_to(llm, scripted, logprobs=True).alternatives == ()
+
+
+@pytest.mark.parametrize(("param", "left"), [("logprobs", set()), ("top_logprobs", {"logprobs"})])
+def test_an_endpoint_that_refuses_log_probabilities_is_asked_without_alternatives(llm, param, left):
+    llm.script(raw(400, {"error": {"message": "Unsupported parameter.", "param": param}}), "Yes")
+    assert llm.model().complete(Prompt(ASKED, logprobs=True, alternatives=5), 30).text == "Yes"
+    assert llm.requests[1].keys() & {"logprobs", "top_logprobs"} == left
+
+
+@pytest.mark.parametrize(
+    "spent",
+    [
+        completion({"content": "<think>Let me"}, "length"),
+        completion({"content": ""}, "length"),
+        raw(400, {"error": {"message": "max_tokens or model output limit was reached."}}),
+    ],
+)
+def test_a_short_limit_is_lifted_for_a_model_that_spends_it_on_thinking(llm, spent):
+    llm.script(spent, "Yes")
+    model = llm.model()
+    assert [model.complete(Prompt(ASKED, max_tokens=40), 30).text for _ in range(2)] == ["Yes", "Yes"]
+    assert [request["max_tokens"] for request in llm.requests] == [40, 4096, 4096]
 
 
 def test_half_a_surrogate_pair_can_still_be_recorded(llm):
