@@ -130,6 +130,8 @@ class Patient(Resource):
     deceased_boolean: bool | None = None
     deceased_date_time: str | None = None
     link: tuple[PatientLink, ...] = ()
+    extension: Raw = Raw()
+    """Left as JSON: only an evaluation reads it, for race."""
 
 
 class Location(Resource):

@@ -100,7 +100,7 @@ def match_ids(cases: Sequence[Case], known_ids: Collection[str]) -> Matching:
     notes = []
     if restored := [case for case in cases if ids.get(case.id, case.id) != case.id]:
         notes.append(
-            f"Ids that had lost leading zeros, or changed case or number format, were matched: {lines(restored)}."
+            f"Ids were matched despite lost leading zeros, or another case or format: {lines(restored)}."
         )
     if unsure := [case for case in unmatched if _form(case.id) in candidates]:
         notes.append(
@@ -123,7 +123,7 @@ def id_in(row: Row, column: str) -> str:
         raise BadTable(f"{row.where}: {column} is empty. Remove the row if it is a total or a remark.")
     if _ROUNDED.fullmatch(name):
         raise BadTable(
-            f"{row.where}: a spreadsheet has rounded the id to a number like 1.2E+15, and its digits are lost. "
+            f"{row.where}: a spreadsheet has rounded the id, as in 1.2E+15, and its digits are lost. "
             "Export the table again with that column as text."
         )
     return name

@@ -12,7 +12,7 @@ from agents.evaluation.metrics import Cases, ratio
 
 __all__ = [
     *("RESAMPLES", "Alerts", "Bin", "Difference", "Estimate", "Performance"),
-    *("difference", "measure", "net_benefit"),
+    *("difference", "measure", "net_benefit", "weights_of"),
 ]
 
 RESAMPLES = 1000
@@ -95,13 +95,17 @@ def measure(
     thresholds: Sequence[float] = (),
     resamples: int = RESAMPLES,
     seed: int = 0,
+    stands_for: ArrayLike | None = None,
 ) -> Performance:
-    """`people` says whose each case is; by default each is another's. Raises ValueError."""
+    """`people` says whose each case is; by default each is another's. Raises ValueError.
+
+    `stands_for` weights each case of an uneven sample by how many of the whole cohort it represents.
+    """
     cases = Cases(labels, probabilities).require_probabilities()
     if not all(0 < threshold < 1 for threshold in thresholds):
         raise ValueError("A threshold must lie above 0 and below 1.")
-    person = _numbered(people, cases)
-    intercept, slope = (float(part[0]) for part in cases.line(cases.ones))
+    person, own = _numbered(people, cases), weights_of(cases, stands_for)
+    intercept, slope = (float(part[0]) for part in cases.line(own))
 
     def figures(weights: _Array) -> _Figures:
         found = _headline(cases, weights)
@@ -117,7 +121,7 @@ def measure(
             found[f"sensitivity {threshold}"] = ratio(true, found["observed"])
         return found
 
-    found, rate = _estimates(figures, person, resamples, seed), cases.y.mean(keepdims=True)
+    found, rate = _estimates(figures, person, own, resamples, seed), cases.mean(own, cases.y)
     alerts = (
         Alerts(
             threshold,
@@ -135,7 +139,7 @@ def measure(
         int(cases.y.sum()),
         **{name: estimate for name, estimate in found.items() if " " not in name},
         alerts=tuple(alerts),
-        bins=tuple(_bins(cases)),
+        bins=tuple(_bins(cases, own[0])),
     )
 
 
@@ -146,6 +150,7 @@ def difference(
     people: Sequence[Hashable] | None = None,
     resamples: int = RESAMPLES,
     seed: int = 0,
+    stands_for: ArrayLike | None = None,
 ) -> Difference:
     """The figures of probabilities `a` less those of `b`. Raises ValueError."""
     first, second = (Cases(labels, p).require_probabilities() for p in (a, b))
@@ -155,13 +160,18 @@ def difference(
         others = _headline(second, weights[:, places])
         return {name: values - others[name] for name, values in _headline(first, weights).items()}
 
-    found = _estimates(figures, _numbered(people, first), resamples, seed)
+    found = _estimates(figures, _numbered(people, first), weights_of(first, stands_for), resamples, seed)
     return Difference(len(places), int(first.y.sum()), **found)
 
 
 def net_benefit(true: _Array, false: _Array, threshold: float | _Array) -> _Array:
     """From the shares of all cases that are true and false alerts."""
     return true - false * threshold / (1 - threshold)
+
+
+def weights_of(cases: Cases, stands_for: ArrayLike | None) -> _Array:
+    """One row, in the cases' order."""
+    return cases.ones if stands_for is None else np.asarray(stands_for, dtype=float)[None, cases.order]
 
 
 def _headline(cases: Cases, weights: _Array) -> _Figures:
@@ -184,7 +194,7 @@ def _numbered(people: Sequence[Hashable] | None, cases: Cases) -> NDArray[np.int
 
 
 def _estimates(
-    figures: Callable[[_Array], _Figures], person: NDArray[np.intp], resamples: int, seed: int
+    figures: Callable[[_Array], _Figures], person: NDArray[np.intp], own: _Array, resamples: int, seed: int
 ) -> dict[str, Estimate]:
     """Percentile intervals. A figure that is undefined on the data itself is left out."""
     random, people = np.random.default_rng(seed), int(person.max()) + 1
@@ -192,28 +202,28 @@ def _estimates(
     for done in range(0, resamples if people > 1 else 0, at_once):
         draws = random.integers(people, size=(min(at_once, resamples - done), people))
         counts = np.array([np.bincount(draw, minlength=people) for draw in draws], dtype=float)
-        drawn.append(figures(np.take(counts, person, axis=1)))
+        drawn.append(figures(np.take(counts, person, axis=1) * own))
     estimates = {}
-    for name, [value] in figures(np.ones((1, len(person)))).items():
+    for name, [value] in figures(own).items():
         if np.isfinite(value):
             values = np.concatenate([np.empty(0), *(part[name] for part in drawn)])
             values = values[np.isfinite(values)]
             enough = len(values) >= max(_DEFINED * resamples, 1)
-            bounds = np.quantile(values, [0.025, 0.975]).tolist() if enough else ()
-            estimates[name] = Estimate(float(value), *bounds)
+            low, high = np.quantile(values, [0.025, 0.975]).tolist() if enough else (0, 0)
+            # Nine alerts that were all right are right in every resample, which is no certainty.
+            estimates[name] = Estimate(float(value), *((low, high) if high - low > 1e-12 else ()))
     return estimates
 
 
-def _bins(cases: Cases) -> Iterator[Bin]:
+def _bins(cases: Cases, own: _Array) -> Iterator[Bin]:
     """Up to ten, of about equal size, lowest first. Equal predictions are never parted."""
     wanted = min(max(len(cases.p) // 25, 2), 10)
     edges = np.append(cases.ties, len(cases.p))
     cuts = np.unique(edges[np.searchsorted(edges, np.linspace(0, len(cases.p), wanted + 1))])
     for start, end in reversed(list(pairwise(cuts))):
-        n, share = int(end - start), float(cases.y[start:end].mean())
-        pull = _Z_95**2 / n
+        weights = own[start:end]
+        mean, share = (float(np.average(values[start:end], weights=weights)) for values in (cases.p, cases.y))
+        pull = float(_Z_95**2 * (weights @ weights) / weights.sum() ** 2)
         middle = (share + pull / 2) / (1 + pull)
         margin = float(np.sqrt(pull * share * (1 - share) + pull**2 / 4)) / (1 + pull)
-        yield Bin(
-            n, float(cases.p[start:end].mean()), share, max(middle - margin, 0), min(middle + margin, 1)
-        )
+        yield Bin(len(weights), mean, share, max(middle - margin, 0), min(middle + margin, 1))

@@ -48,11 +48,17 @@ class Prediction(Struct, frozen=True, omit_defaults=True):
     tokens_out: int = 0
     calls: int = 0
     details: Details = {}
-    """A strategy's own: "rounds", "agreed", its agents' "scores", and "read_from"."""
+    """The model's own, such as an ICU model's "hour", or a team's "rounds", "agreed" and "scores"."""
+    weight: float = 1.0
+    """How many of the cohort it stands for, where a sample took more of one class than chance would."""
+    retry: bool = False
+    """Whether something outside failed, so that another attempt may do better."""
 
     def __post_init__(self) -> None:
         if self.status == "scored" and (self.score is None or not 0 <= (self.probability or 0) <= 1):
             raise ValueError("A prediction that was scored has a score, and a probability from 0 to 1")
+        if not self.weight >= 1:
+            raise ValueError("A prediction's weight is at least 1")
         if (self.status == "scored") != (self.probability is not None):
             raise ValueError("A prediction has a probability if, and only if, it was scored")
 
@@ -66,7 +72,7 @@ class Predictions(Struct, frozen=True, omit_defaults=True):
     calibration: str | None = None
     """The version of the site's calibration that gave the probabilities."""
     modalities: tuple[str, ...] = ()
-    """What a strategy was allowed to see."""
+    """In an ablation, all that the model was allowed to see."""
     rows: tuple[Prediction, ...] = ()
     warnings: tuple[str, ...] = ()
     """What must be said wherever its figures are."""
@@ -74,6 +80,7 @@ class Predictions(Struct, frozen=True, omit_defaults=True):
     """"supervised", "single" or "multi" (agents), or "table"."""
     thresholds: tuple[float, ...] = ()
     """Those at which the site's cards appear."""
+    title: str = ""
 
     @property
     def scored(self) -> list[Prediction]:
@@ -128,7 +135,7 @@ def require_both_classes(predictions: Predictions) -> None:
         raise BadTable(f"No row of {predictions.model} has both a label and a probability.")
     if len({row.label for row in rows}) == 1:
         raise BadTable(
-            f"There is only one class: all {len(rows):,} labels of {predictions.model} that have a probability "
+            f"There is only one class: all {len(rows):,} labels of {predictions.model} with a probability "
             f"are {rows[0].label:d}. Patients with the outcome and patients without it are both needed."
         )
 

@@ -19,7 +19,7 @@ from agents.evaluation.paired_images import PairedImages
 from agents.evaluation.questions import HOPS, NoQuestion, make_cases
 from agents.tools.radiographs import CHEST_READER, NoReader
 from cds_service.assets import site_assets
-from cds_service.cli import evaluate_replies
+from cds_service.cli import evaluate_cohort, evaluate_predictions, evaluate_replies
 from cds_service.cli.charts import At, chart_in, read_time
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import console, print_json
@@ -36,9 +36,12 @@ _FORMAT = 1
 
 @click.group("evaluate")
 def command() -> None:
-    """Measure how well a language model works charts up."""
+    """Measure a model, a strategy or a table of predictions."""
 
 
+command.add_command(evaluate_cohort.cohort)
+command.add_command(evaluate_cohort.compare)
+command.add_command(evaluate_predictions.command)
 command.add_command(evaluate_replies.command)
 
 

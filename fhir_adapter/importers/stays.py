@@ -18,7 +18,7 @@ from fhir_adapter.tables import BadTable, read_table
 
 __all__ = [
     *("ADMISSION", "BadDataset", "Outcome", "Row", "Stay"),
-    *("bundle_of", "bundle_path", "read_credit", "read_outcomes", "write_stays"),
+    *("bundle_of", "bundle_path", "is_imported", "read_credit", "read_outcomes", "write_stays"),
 ]
 
 ADMISSION = datetime(2012, 1, 1, tzinfo=UTC)
@@ -174,6 +174,11 @@ def write_stays(stays: Iterable[Stay], folder: Path, credit: str) -> int:
             cells = msgspec.structs.astuple(outcomes[name])
             table.writerow([*(int(cell) if isinstance(cell, bool) else cell for cell in cells), _FORMAT])
     return len(outcomes)
+
+
+def is_imported(folder: Path) -> bool:
+    """Whether `write_stays` wrote it."""
+    return (folder / _CREDIT).is_file() and (folder / _OUTCOMES).is_file()
 
 
 def read_credit(folder: Path) -> str:

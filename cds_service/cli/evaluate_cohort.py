@@ -1,0 +1,318 @@
+"""chartside evaluate cohort, and chartside evaluate compare"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from math import inf
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import click
+
+from agents.core.errors import BadSetting, CheckFailed, NotAssessed
+from agents.core.model import LANGUAGE_MODEL
+from agents.evaluation.cohorts import ICU_OUTCOMES, LabelledCohort, open_cohort
+from agents.evaluation.journal import Journal
+from agents.evaluation.predictions import Predictions, save_predictions
+from agents.evaluation.report import Sample, build_report
+from agents.evaluation.scorers import Cost, Scorer
+from agents.evaluation.scoring import estimate_cost, score_cohort
+from agents.evaluation.strategy_scorers import modalities_in
+from agents.pipelines.strategies import STRATEGIES, Limits
+from agents.risk.variables import FIRST_HOUR, LAST_HOUR, WINDOW_HOURS
+from cds_service.cli.charts import read_time
+from cds_service.cli.evaluate_models import Choice
+from cds_service.cli.evaluate_output import (
+    print_report,
+    seed_option,
+    threshold_option,
+    write_report,
+    writing_to,
+)
+from cds_service.cli.options import ehr_option, json_option, pass_settings
+from cds_service.cli.printing import print_json
+from cds_service.hooks.markdown import one_line
+from cds_service.settings import Settings
+from cds_service.tenants import Tenant, load_tenant
+from fhir_adapter.tables import BadTable
+
+_PAPERS = Limits()
+_REQUESTS_AT_ONCE = 4
+_PROGRESS_SECONDS = 5
+_COUNT = click.IntRange(1)
+_OPTIONS = (
+    click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
+    click.option(
+        "--outcomes",
+        "table",
+        metavar="FILE",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="The table of patient ids and outcomes. Default: outcomes.csv in the first path.",
+    ),
+    click.option(
+        "--outcome",
+        "outcomes",
+        metavar="NAME",
+        multiple=True,
+        help="What to predict: icu-mortality, long-stay or a chest label. May be repeated.",
+    ),
+    click.option(
+        "--out",
+        metavar="FOLDER",
+        default="evaluation",
+        show_default=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        help="For the report, each patient's predictions, and what is needed to resume.",
+    ),
+    click.option(
+        "--hour",
+        default=WINDOW_HOURS,
+        show_default=True,
+        type=click.IntRange(FIRST_HOUR, LAST_HOUR),
+        help="The hour of the ICU stay at which to predict.",
+    ),
+    click.option("--at", metavar="TIME|latest", help="Predict at this time, unless a row has a `time`."),
+    click.option("--sample", metavar="N", type=_COUNT, help="Score so many, drawn at random."),
+    click.option(
+        "--balanced", is_flag=True, help="Draw half with the first outcome and half without, and reweight."
+    ),
+    seed_option,
+    click.option("--ablate", is_flag=True, help="Also score with the modalities added one at a time."),
+    click.option(
+        "--modalities",
+        metavar="LIST",
+        multiple=True,
+        help="What strategies may see, of summary, series, image and reports, or all. May be repeated.",
+    ),
+    *(
+        click.option(flag, metavar="N", default=default, show_default=True, type=_COUNT, help=text)
+        for flag, default, text in (
+            ("--steps", _PAPERS.steps, "A longer time series is cut to this."),
+            ("--chunk-steps", _PAPERS.chunk_steps, "Time steps for each worker of Traj-CoA."),
+            ("--reply-tokens", _PAPERS.reply_tokens, "Of each turn that an agent writes in free text."),
+            ("--rounds", _PAPERS.rounds, "The most rounds that a team may take."),
+        )
+    ),
+    threshold_option,
+    click.option(
+        "--workers",
+        "--jobs",
+        metavar="N",
+        type=click.IntRange(1, 256),
+        help=f"Patients at once. Default: one for each core, or {_REQUESTS_AT_ONCE} with a server.",
+    ),
+    click.option(
+        "--minutes", type=click.FloatRange(0, min_open=True), help="Begin no patient after so long."
+    ),
+    click.option(
+        "--price",
+        nargs=2,
+        metavar="IN OUT",
+        type=click.FloatRange(0),
+        help="Of a million tokens read and written, for the estimate.",
+    ),
+    click.option("--estimate", is_flag=True, help="Say what it would cost, and stop."),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask whether to go on after the estimate."),
+    ehr_option,
+    json_option,
+    pass_settings,
+)
+
+
+@dataclass(frozen=True)
+class _Given:
+    paths: tuple[Path, ...]
+    table: Path | None
+    outcomes: tuple[str, ...]
+    out: Path
+    hour: int
+    at: str | None
+    sample: int | None
+    balanced: bool
+    seed: int
+    ablate: bool
+    modalities: tuple[str, ...]
+    steps: int
+    chunk_steps: int
+    reply_tokens: int
+    rounds: int
+    thresholds: tuple[float, ...]
+    workers: int | None
+    minutes: float | None
+    price: tuple[float, float] | None
+    estimate: bool
+    yes: bool
+    ehr: str | None
+    as_json: bool
+
+    def choice(self, models: Sequence[str], outcomes: Sequence[str]) -> Choice:
+        limits = Limits(self.steps, self.reply_tokens, self.rounds, chunk_steps=self.chunk_steps)
+        return Choice.of(models, outcomes, self.modalities, self.ablate, limits)
+
+
+def _options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+@click.command("cohort")
+@click.option(
+    "--model",
+    "models",
+    metavar="NAME",
+    multiple=True,
+    default=ICU_OUTCOMES[:1],
+    show_default=True,
+    help="icu-mortality, long-stay, dementia-risk, chest-xray, text, fusion, or a strategy like zero-shot. "
+    "May be repeated: the others are compared with the first.",
+)
+@_options
+def cohort(settings: Settings, models: tuple[str, ...], **options: Any) -> None:
+    """Measure models on the charts at PATHS, against a table of what became of those patients.
+
+    If it is interrupted, the same command goes on where it stopped. No run is added to the record. Exits 1
+    if a file could not be read, an id matched no chart, or a server failed.
+    """
+    given = _Given(**options)
+    named = click.get_current_context().get_parameter_source("models") != click.core.ParameterSource.DEFAULT
+    if given.outcomes and not named:
+        models = tuple(
+            name if name.casefold() in (*ICU_OUTCOMES, "dementia-risk") else "chest-xray"
+            for name in given.outcomes
+        )
+    _evaluate(settings, given, given.choice(models, given.outcomes), as_paper=False)
+
+
+@click.command("compare")
+@click.option(
+    "--strategy", "strategies", metavar="NAME", multiple=True, help="Only this one; may be repeated."
+)
+@_options
+def compare(settings: Settings, strategies: tuple[str, ...], **options: Any) -> None:
+    """Make AgentRx's comparison table: every strategy beside the ICU model and a text baseline.
+
+    It is `evaluate cohort` with those models, for death and for a long stay.
+    """
+    given = _Given(**options)
+    choice = given.choice(("icu", "text", *(strategies or STRATEGIES)), given.outcomes or ICU_OUTCOMES)
+    _evaluate(settings, given, choice, as_paper=True)
+
+
+def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool) -> None:
+    started, tenant = monotonic(), load_tenant(settings, given.ehr)
+    context = tenant.context
+    if choice.has_agents and (why := context.get(LANGUAGE_MODEL).unusable):
+        raise BadSetting(why)
+    try:
+        group = _opened(given, choice, tenant)
+        present = modalities_in(group, context) if choice.has_agents else {}
+        scorers = list(choice.scorers(group, context, present))
+    except (BadTable, CheckFailed, NotAssessed) as error:
+        raise click.ClickException(one_line(str(error))) from None
+    journal_path = given.out / "progress.jsonl"
+    with writing_to(Path() if given.estimate else given.out):
+        journal = Journal(None if given.estimate and not journal_path.exists() else journal_path)
+    _estimate(given, group, scorers, estimate_cost(group, scorers, context, journal))
+    if given.estimate:
+        return
+    waits = any(scorer.waits for scorer in scorers)
+    workers = given.workers or (_REQUESTS_AT_ONCE if waits else os.cpu_count() or 1)
+    seconds = given.minutes * 60 - (monotonic() - started) if given.minutes else inf
+    try:
+        with writing_to(given.out):
+            sets = score_cohort(
+                group, scorers, context, workers, journal, seconds, _progress(len(group.members))
+            )
+            if not any(found.rows for found in sets):
+                raise click.ClickException("No patient was begun in the time. Raise --minutes.")
+            save_predictions(sets, given.out / "predictions.json")
+    except KeyboardInterrupt:
+        click.echo(f"\nStopped. The answers so far are in {given.out}: the same command goes on.", err=True)
+        raise SystemExit(130) from None
+    sample = Sample.of(
+        group, sets, ", ".join(path.resolve().name for path in given.paths[:3]), given.seed, present
+    )
+    troubles = _troubles(group, sets)
+    report = build_report(sets, sample, given.thresholds, given.seed, troubles)
+    write_report(report, given.out)
+    print_report(report, given.as_json, as_paper)
+    if not any(found.scored for found in sets):
+        raise click.ClickException("No model gave any patient a score.")
+    raise SystemExit(bool(troubles))
+
+
+def _opened(given: _Given, choice: Choice, tenant: Tenant) -> LabelledCohort:
+    at = None if given.at is None else read_time(given.at, tenant) or datetime.now(UTC).replace(microsecond=0)
+    click.echo("Reading the cohort", err=True)
+    group = open_cohort(
+        given.paths,
+        choice.outcomes,
+        given.table,
+        tenant.conventions,
+        tenant.context.site.icu_codes,
+        given.hour,
+        at,
+        given.sample,
+        given.seed,
+        given.balanced,
+        choice.needs_examples,
+    )
+    for problem in group.problems:
+        click.echo(one_line(f"Error: {problem}"), err=True)
+    return group
+
+
+def _estimate(given: _Given, group: LabelledCohort, scorers: Sequence[Scorer], costs: Sequence[Cost]) -> None:
+    """Says what is left to pay, and lets someone at a terminal stop there."""
+    total, by_model = Cost(), dict[str, Cost]()
+    for scorer, cost in zip(scorers, costs, strict=True):
+        total, by_model[scorer.model] = total.plus(cost), by_model.get(scorer.model, Cost()).plus(cost)
+    money = given.price and (total.tokens_in * given.price[0] + total.tokens_out * given.price[1]) / 1e6
+    if given.estimate and given.as_json:
+        models = {name: cost._asdict() for name, cost in by_model.items()}
+        priced = {"price": money} if given.price else {}
+        print_json({"cases": len(group.members), **total._asdict(), **priced, "models": models})
+        return
+    lines = [f"{len(group.members):,} of {len(group.eligible):,} eligible cases are to be scored."]
+    lines += [f"  {name:<18}{_spent(cost)}" for name, cost in by_model.items() if cost.calls]
+    price = f", costing {money:,.2f}" if given.price else ""
+    lines.append(
+        f"At most about {_spent(total)}{price}." if total.calls else "No language model will be asked."
+    )
+    click.echo("\n".join(lines), err=not given.estimate)
+    if total.calls and not (given.estimate or given.yes) and sys.stdin.isatty():
+        click.confirm("Go on?", default=True, abort=True, err=True)
+
+
+def _spent(cost: Cost) -> str:
+    return f"{cost.calls:,} calls, {cost.tokens_in:,} tokens in and {cost.tokens_out:,} out"
+
+
+def _progress(total: int) -> Callable[[int], None]:
+    started = last = monotonic()
+
+    def tell(done: int) -> None:
+        nonlocal last
+        if (now := monotonic()) - last >= _PROGRESS_SECONDS and done < total:
+            left = timedelta(seconds=round((now - started) / done * (total - done)))
+            click.echo(f"{done:,} of {total:,} done, about {left} left", err=True)
+            last = now
+
+    return tell
+
+
+def _troubles(group: LabelledCohort, sets: Sequence[Predictions]) -> list[str]:
+    """For the report, which names no file: a file may be named for its patient."""
+    troubles = []
+    if group.problems:
+        troubles.append(f"Errors in the files or the ids, listed when this was run: {len(group.problems):,}.")
+    if again := [row for found in sets for row in found.rows if row.retry]:
+        reason = next((f" {row.reason}" for row in again if row.reason), "")
+        troubles.append(
+            f"Answers that will be tried again if the command is repeated: {len(again):,}.{reason}"
+        )
+    return troubles
