@@ -113,8 +113,9 @@ def compare(
 
 
 def _figure(value: float, resampled: ArrayLike, digits: int = 4) -> Figure:
+    """Resampling inflates a small ECE, so the interval is widened if it would leave the value out."""
     low, high = np.nanquantile(np.asarray(resampled, dtype=float), [0.025, 0.975])
-    return Figure(*(round(float(x), digits) for x in (value, low, high)))
+    return Figure(*(round(float(x), digits) for x in (value, min(low, value), max(high, value))))
 
 
 def _figures(labels: Array, probabilities: Array, patients: ArrayLike, weights: Array) -> dict[str, Figure]:

@@ -126,11 +126,13 @@ def _fit_heads(cases: Sample, given: _Given, seen: _Mask) -> tuple[dict[str, Hea
     heads, terms = {}, {}
     for source, features in given.items():
         had = np.array([row is not None for row in features])
-        rows, log_odds = np.flatnonzero(had & seen), np.full(len(had), np.nan)
+        rows, log_odds = np.flatnonzero(had & seen).tolist(), np.full(len(had), np.nan)
         head, log_odds[rows] = fit_head(
             [features[n] or {} for n in rows], cases.labels[rows], cases.patients[rows]
         )
-        log_odds[had & ~seen] = [head.log_odds(features[n] or {}) for n in np.flatnonzero(had & ~seen)]
+        log_odds[had & ~seen] = [
+            head.log_odds(features[n] or {}) for n in np.flatnonzero(had & ~seen).tolist()
+        ]
         heads[source] = head
         terms[source] = np.array([source_terms(x, head.base_rate) for x in log_odds.tolist()])
     return heads, terms
@@ -147,7 +149,7 @@ def _combine(
 
 def _alone(cases: Sample, source: str, features: Sequence[Features | None], after: Array) -> Comparison:
     """An agent is compared with its own raw score; a source that has none, with the base rate."""
-    rows = np.flatnonzero([row is not None for row in features])
+    rows = [n for n, row in enumerate(features) if row is not None]
     raw = [(features[row] or {}).get("score", logit(float(cases.labels[rows].mean()))) for row in rows]
     return compare(f"{source} alone", cases.labels[rows], expit(raw), after[rows], cases.patients[rows])
 

@@ -70,9 +70,9 @@ def held_out(features: Sequence[Features | None], labels: ArrayLike, patients: A
         raise ValueError(f"A head needs at least {FOLDS} patients with the outcome and {FOLDS} without.")
     fold, log_odds = folds_of(people, y), np.full(len(y), np.nan)
     for number in range(FOLDS):
-        seen = np.flatnonzero(had & (fold != number))
+        seen = np.flatnonzero(had & (fold != number)).tolist()
         head, _ = fit_head([features[row] or {} for row in seen], y[seen], people[seen])
-        for row in np.flatnonzero(had & (fold == number)):
+        for row in np.flatnonzero(had & (fold == number)).tolist():
             log_odds[row] = head.log_odds(features[row] or {})
     return np.asarray(expit(log_odds))
 

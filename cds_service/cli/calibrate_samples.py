@@ -67,7 +67,7 @@ def score_stays(
 
 
 def _at_hours(member: Member, first: Run, admitted: datetime, hours: Sequence[int]) -> list[Stay]:
-    found, why = [], NotAssessed(f"No longer in an ICU at hour {hours[0]}.")
+    found, reasons = [], []
     for hour in hours:
         if member.case.icu_hours is not None and member.case.icu_hours < hour:
             break
@@ -79,7 +79,7 @@ def _at_hours(member: Member, first: Run, admitted: datetime, hours: Sequence[in
                 break
             grid = read_grid(run.chart, admitted)
         except NotAssessed as reason:
-            why = reason
+            reasons.append(reason)
             continue
         _, x = features(grid.values[None], np.array([grid.age], dtype=float), np.array([grid.male]))
         estimates = run.context.get(MODEL).predictor.predict(x)
@@ -87,7 +87,7 @@ def _at_hours(member: Member, first: Run, admitted: datetime, hours: Sequence[in
             Stay(then, admitted, hour, {id: round(float(e.value[0]), 4) for id, e in estimates.items()})
         )
     if not found:
-        raise why
+        raise reasons[0] if reasons else NotAssessed(f"No longer in an ICU at hour {hours[0]}.")
     return found
 
 

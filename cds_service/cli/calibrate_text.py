@@ -13,7 +13,7 @@ from cds_service.cli.printing import print_rows
 _VERDICTS = {
     "better": "Better on held-out patients.",
     "unclear": "No clear change on held-out patients.",
-    "worse": "Worse on held-out patients.",
+    "worse": "Worse on held-out patients, or no better.",
 }
 
 
@@ -41,7 +41,7 @@ def print_calibration(out: Console, calibration: Calibration) -> None:
         [
             ("Method", f"{calibration.method} Brackets hold 95% intervals; events count patients."),
             *(
-                ("Brier gain", f"{c.group}: {_figure(c.gain, 4)}, {c.verdict}")
+                ("Brier gain", f"{c.group}: {_figure(c.gain, 4)}{_chance(c.gain)}")
                 for c in calibration.comparisons
             ),
             *(("Used" if c.earned else "Not used", _combiner(c)) for c in calibration.combiners),
@@ -54,6 +54,10 @@ def print_calibration(out: Console, calibration: Calibration) -> None:
 def _combiner(combiner: Combiner) -> str:
     gains = "; ".join(f"{source} adds {_figure(gain, 4)}" for source, gain in combiner.gains.items())
     return f"ICU + {' + '.join(combiner.sources)}: {gains}"
+
+
+def _chance(gain: Figure) -> str:
+    return ", better" if gain.low > 0 else ", worse" if gain.high < 0 else ", within chance"
 
 
 def _figure(figure: Figure, digits: int = 3) -> str:

@@ -43,7 +43,7 @@ def opened_calibrations(settings: Settings) -> Iterator[CalibrationStore]:
 def objection(calibration: Calibration, tenant: Tenant, force: bool = False) -> str | None:
     """Why it may not be put in force."""
     if _is_stale(calibration, tenant):
-        return f"It is for version {calibration.base} of the model, which is not the one installed. Fit it again."
+        return f"It is for version {calibration.base} of the model, and another is installed. Fit it again."
     if calibration.combiners:
         if not any(combiner.earned for combiner in calibration.combiners) or calibration.verdict == "worse":
             return "No source improved on the ICU model for held-out patients. Nothing overrides that."
@@ -165,8 +165,9 @@ def _find(store: CalibrationStore, tenant: Tenant, version: str) -> Calibration:
     start = version.strip().lower()
     found = [c for _, c in store.versions(tenant.name) if len(start) >= 4 and c.version.startswith(start)]
     if len(found) != 1:
+        what = "several versions that begin" if found else "no version"
         raise click.ClickException(
-            f"Tenant {tenant.name} has {'several versions that begin' if found else 'no version'} {version!r}. "
+            f"Tenant {tenant.name} has {what} {version!r}. "
             "See `chartside calibrate list`, with --ehr for an EHR's."
         )
     return found[0]
