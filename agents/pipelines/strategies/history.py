@@ -7,7 +7,7 @@ from datetime import datetime, time, timedelta
 from agents.core.wording import shortened
 from agents.tools.text.documents import plain_text
 from fhir_adapter.chart import Chart
-from fhir_adapter.timeline import Condition
+from fhir_adapter.timeline import Condition, Procedure
 
 _MOST_LISTED = 40
 _LONGEST_SECTION = 800
@@ -26,11 +26,7 @@ def summary_at(chart: Chart, admitted: datetime) -> str:
         f"Age: {'not recorded' if age is None else int(age)}. Sex: {chart.patient.sex or 'not recorded'}."
     ]
     conditions = (c.code.label for c in chart.conditions if _was_known(chart, c, admitted))
-    procedures = (
-        p.code.label
-        for p in chart.procedures
-        if p.status == "completed" and _is_before(chart, p.end or p.start, admitted)
-    )
+    procedures = (p.code.label for p in chart.procedures if _was_done(chart, p, admitted))
     for title, names in (("Conditions", conditions), ("Procedures", procedures)):
         if listed := _listed(names):
             lines.append(f"{title}: {listed}.")
@@ -42,12 +38,25 @@ def _was_known(chart: Chart, condition: Condition, admitted: datetime) -> bool:
     """An onset is no proof: diagnoses that are coded at discharge are often dated back to admission."""
     if condition.verification in _UNFOUNDED:
         return False
-    visit = next((e for e in chart.encounters if e.source == condition.encounter), None)
-    earlier_visit = visit is not None and _is_before(chart, visit.end, admitted)
+    earlier_visit = _had_ended(chart, condition.encounter, admitted)
     if condition.recorded is None:
         return earlier_visit
-    billed = visit is not None and "encounter-diagnosis" in condition.categories and not earlier_visit
+    billed = "encounter-diagnosis" in condition.categories and not earlier_visit
     return not billed and _is_before(chart, condition.recorded, admitted)
+
+
+def _was_done(chart: Chart, procedure: Procedure, admitted: datetime) -> bool:
+    """An ICD code is given at discharge and dated by its start: "ventilation for 96 hours or more"."""
+    coded_later = any("icd" in code.system.lower() for code in procedure.code.codes)
+    if procedure.status != "completed" or (
+        coded_later and not _had_ended(chart, procedure.encounter, admitted)
+    ):
+        return False
+    return _is_before(chart, procedure.end or procedure.start, admitted)
+
+
+def _had_ended(chart: Chart, visit: str | None, admitted: datetime) -> bool:
+    return any(e.source == visit and _is_before(chart, e.end, admitted) for e in chart.encounters)
 
 
 def _is_before(chart: Chart, moment: datetime | None, admitted: datetime) -> bool:

@@ -74,6 +74,7 @@ def test_the_summary_holds_only_what_was_known_on_admission():
         named("Undated"),
         named("Refuted", recordedDate=ago(days=400), verification="refuted"),
         procedure("0", ago(days=88)) | {"code": {"text": "Bypass"}},
+        procedure("5A1955Z", hour(-30), "http://www.cms.gov/Medicare/Coding/ICD10", encounter=here),
         procedure("0", hour(30)) | {"code": {"text": "Intubation"}},
         note("Family History:\r\nFather had gout.\r\nPlan:\r\nAdmit.") | {"date": hour(-3)},
         note("Past medical history: Died on day 9.", id="n2"),
