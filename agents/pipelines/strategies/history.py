@@ -56,7 +56,9 @@ def _was_done(chart: Chart, procedure: Procedure, admitted: datetime) -> bool:
 
 
 def _had_ended(chart: Chart, visit: str | None, admitted: datetime) -> bool:
-    return any(e.source == visit and _is_before(chart, e.end, admitted) for e in chart.encounters)
+    """An emergency visit that is part of this admission is coded with it."""
+    ended = {e.source: e.part_of for e in chart.encounters if _is_before(chart, e.end, admitted)}
+    return visit in ended and ended[visit] in (None, *ended)
 
 
 def _is_before(chart: Chart, moment: datetime | None, admitted: datetime) -> bool:

@@ -71,6 +71,8 @@ def test_the_summary_holds_only_what_was_known_on_admission():
         named("Septic shock", onsetDateTime=hour(-5), encounter=here),
         named("Anoxic injury", recordedDate=hour(-1), encounter=here, category=billed),
         named("Same day", recordedDate=hour(0)[:10]),
+        encounter(hour(-9), hour(-2), "EMER", id="ed", partOf=here),
+        named("Coded with the admission", encounter={"reference": "Encounter/ed"}),
         named("Undated"),
         named("Refuted", recordedDate=ago(days=400), verification="refuted"),
         procedure("0", ago(days=88)) | {"code": {"text": "Bypass"}},
