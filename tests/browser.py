@@ -36,6 +36,7 @@ WIDTHS = (400, 1280)
 _FLAGS = (
     "--disable-gpu",
     "--disable-quic",
+    "--use-fake-device-for-media-stream",
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",

@@ -24,7 +24,7 @@ def run(*arguments):
 
 
 @contextmanager
-def in_a_terminal(*arguments, until=b"make demo-imaging"):
+def in_a_terminal(*arguments):
     """The demo and what it has printed, once it waits."""
     ours, theirs = pty.openpty()
     with subprocess.Popen(
@@ -32,7 +32,7 @@ def in_a_terminal(*arguments, until=b"make demo-imaging"):
     ) as process:
         try:
             printed = b""
-            while until not in printed:
+            while b"Open the sample EHR" not in printed.rpartition(b"\n")[0]:
                 assert select.select([ours], [], [], 300)[0], printed
                 printed += os.read(ours, 65536)
             yield process, re.sub(r"\x1b\[[0-9;]*m", "", printed.decode(errors="replace"))

@@ -52,7 +52,7 @@ def demo(*arguments):
 @pytest.mark.server
 def test_a_pending_card_becomes_the_stand_ins_card_and_the_steps_offered_work(weights):
     set_operating_points(weights, {"Effusion": 0.001})
-    with in_a_terminal("--imaging", until=b"heat-map-effusion\r") as (process, printed):
+    with in_a_terminal("--imaging") as (process, printed):
         unwrapped = " ".join(printed.split())
         assert re.search("Still working on the chest.*Using the stand-in.*model flags pleural", unwrapped)
         steps = re.findall(r"^  # .*\n  (.*?)\r", printed, re.MULTILINE)

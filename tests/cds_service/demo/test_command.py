@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import httpx
 import pytest
 
 from cds_service.cli import demo
@@ -57,6 +58,14 @@ def test_in_a_terminal_it_serves_until_ctrl_c_and_the_steps_it_offers_work(scrat
         assert "patient-review" in listing
         assert json.loads(hook)["cards"][0]["indicator"] == "critical"
         assert "critical-lab: found" in audit
+        ehr_url = re.search(r"in a browser: (http://localhost:\d+)", printed)[1]
+        with httpx.Client(base_url=ehr_url, follow_redirects=True, trust_env=False, timeout=60) as ehr:
+            token = re.search(r'name="csrf_token" value="(.*?)"', ehr.get("/").text)[1]
+            chart = ehr.post("/patients/demo-kidney", data={"csrf_token": token, "do": "open"}).text
+            assert "card critical" in chart
+            app = ehr.get(re.search(r'href="(\S*launch\?context=.*?)"', chart)[1])
+        assert "Potassium 6.5" in app.text
+        assert app.headers["Content-Security-Policy"].endswith(f"frame-ancestors {ehr_url}")
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
     assert list(scratch.iterdir()) == []
@@ -76,8 +85,12 @@ def test_a_taken_port_is_passed_over_unless_it_was_asked_for(monkeypatch):
         monkeypatch.setattr(demo, "_USUAL_PORT", port)
         with demo._listener(None) as listener:
             assert listener.getsockname()[1] != port
-        result = run("--port", str(port))
-    assert (result.exit_code, "Choose another --port" in result.stderr) == (2, True)
+        monkeypatch.setattr(demo, "_USUAL_EHR_PORT", port)
+        with demo._ehr_listener(None) as listener:
+            assert listener.getsockname()[1] != port
+        for option in ("--port", "--ehr-port"):
+            result = run("--port", "0", option, str(port))
+            assert (result.exit_code, f"Choose another {option}" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("name", ["ward", "WARD", "demo-ward"])
