@@ -2,8 +2,8 @@
 
     python benchmarks/monitor.py eicu/ [--trials 20]
 
-The folder is one that `chartside import` wrote. Each trial admits its stays in a new random order, and takes a
-chart at hours 12 and 36 of each. A change is planted in the FHIR, which is then read as a hook's would be.
+The folder is one that `chartside import` wrote. Each trial admits its stays in a new random order, with
+a chart at hours 12 and 36 of each. A change is planted in the FHIR, which is then read as a hook's would be.
 """
 
 import argparse

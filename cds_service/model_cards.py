@@ -89,4 +89,4 @@ def _wants_html() -> bool:
 
 def _marked(text: str) -> Markup:
     """With `commands` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -139,8 +139,8 @@ def _stand_in(installed: Installation) -> Facts:
     }
     table = Table("By label", ("Label", "Positives", "AUC", "Found", "False flags"), tuple(rows))
     credit = (
-        "ChestX-ray14, provided by the NIH Clinical Center. Its labels were mined from reports by Wang, Peng, "
-        "Lu, Lu, Bagheri and Summers (CVPR 2017)."
+        "ChestX-ray14, provided by the NIH Clinical Center. Its labels were mined from reports by Wang, "
+        "Peng, Lu, Lu, Bagheri and Summers (CVPR 2017)."
     )
     return Facts(weights.stand_in_version(path), values, {"validity": table}, (credit,), record)
 

@@ -115,8 +115,8 @@ def outcomes(
 ) -> None:
     """Store what became of patients. A row that is imported again corrects the earlier one.
 
-    The table has a column patient, and any of died, discharged, hospital_days and dementia. Where a patient
-    has several stays, admitted or encounter says which. It exits 1 if no row is of a known patient.
+    The table has a column patient, and any of died, discharged, hospital_days and dementia. Where a
+    patient has several stays, admitted or encounter says which. It exits 1 if no row's patient has a run.
     """
     tenant = load_tenant(settings, ehr)
     try:
@@ -133,8 +133,8 @@ def outcomes(
     else:
         stored = f"{done.added:,} added, {done.corrected:,} corrected, {done.unchanged:,} unchanged"
         click.echo(
-            f"{counted(done.rows, 'row')}: {done.unmatched:,} of patients with no run, {done.empty:,} with no "
-            f"outcome yet. Outcomes: {f'{done.withdrawn:,} withdrawn' if withdraw else stored}."
+            f"{counted(done.rows, 'row')}: {done.unmatched:,} of patients with no run, {done.empty:,} with "
+            f"no outcome yet. Outcomes: {f'{done.withdrawn:,} withdrawn' if withdraw else stored}."
         )
         for note in done.notes:
             click.echo(note, err=True)

@@ -45,7 +45,7 @@ def print_report(out: Console, report: Report, *, all_inputs: bool) -> None:
 
 def _signal(signal: Signal) -> tuple[Text, str]:
     label, style = _LEVELS[signal.level]
-    since = f" Since about {signal.since}." if signal.since else ""
+    since = f" Since about {signal.since}, in the last {signal.charts:,} charts." if signal.since else ""
     return Text(label, f"not dim {style}"), signal.message + since
 
 
@@ -77,7 +77,8 @@ def _print_course(out: Console, course: Course) -> None:
         months = " to ".join(dict.fromkeys((course.judged_months[0], course.judged_months[-1])))
         out.print(
             f"  Judged on {months}: predicted {found.predicted.value:.1%}, observed "
-            f"{_interval(found.observed, '.1%')}; AUROC {_interval(found.auroc)}; slope {_interval(found.slope)}."
+            f"{_interval(found.observed, '.1%')}.\n"
+            f"  AUROC {_interval(found.auroc)}; calibration slope {_interval(found.slope)}."
         )
     out.print()
 

@@ -75,8 +75,8 @@ def monitor(
             progress(number + 1)
 
     fused = CalibrationStore(store.database).in_force(tenant)
-    in_use: dict[object, tuple[str, str]] = {
-        (model, slow): (model, version)
+    in_use = {
+        (model, version)
         for (model, slow), (_, version) in logs.newest.items()
         if not slow or f"fusion:{model}" in fused
     }

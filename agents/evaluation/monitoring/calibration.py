@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +20,7 @@ FEWEST_EVENTS, ENOUGH_EVENTS = 20, 100
 """Of each outcome: the fewest that are judged, and the number at which no older month is added."""
 _SIGNIFICANCE = 0.001
 _RESAMPLES = 300
+_COUNTED = ("stays", "silent", "known", "waiting", "too_late", "ambiguous", "untimed")
 
 
 class Period(Struct, frozen=True, omit_defaults=True):
@@ -68,9 +69,9 @@ class CalibrationLog:
     def add(self, joined: Joined, patient: int) -> None:
         prediction = joined.prediction
         key = prediction.model, prediction.version
+        untimed = joined.state == "known" and not joined.timed
         self._counts[key].update(
-            {"stays": 1, joined.state: 1, "silent": prediction.silent, "untimed": 0}
-            | ({"untimed": 1} if joined.state == "known" and not joined.timed else {})
+            ["stays", joined.state] + ["silent"] * prediction.silent + ["untimed"] * untimed
         )
         if joined.state != "too-late":
             month = self._months[key][f"{prediction.at:%Y-%m}"]
@@ -80,11 +81,11 @@ class CalibrationLog:
                 month.rows.extend((joined.label, prediction.probability, patient))
 
     def report(
-        self, in_use: Mapping[object, tuple[str, str]], thresholds: Thresholds
+        self, in_use: Collection[tuple[str, str]], thresholds: Thresholds
     ) -> tuple[list[Course], list[Signal]]:
         """Only the (model, version) pairs among `in_use` raise signals: an older one has been dealt with."""
-        keys = sorted(self._counts, key=lambda key: (key[0], key in in_use.values(), key[1]))
-        courses = [self._course(key, key in in_use.values(), thresholds) for key in keys]
+        keys = sorted(self._counts, key=lambda key: (key[0], key in in_use, key[1]))
+        courses = [self._course(key, key in in_use, thresholds) for key in keys]
         return courses, [s for course in courses if course.in_use for s in _signals(course, thresholds)]
 
     def _course(self, key: tuple[str, str], in_use: bool, thresholds: Thresholds) -> Course:
@@ -101,16 +102,16 @@ class CalibrationLog:
         return Course(
             *key,
             in_use,
-            *(counts[n] for n in ("stays", "silent", "known", "waiting", "too-late", "ambiguous", "untimed")),
+            **{name: counts[name.replace("_", "-")] for name in _COUNTED},
             periods=periods[::-1],
             judged_months=judged[::-1] if enough else [],
             judged=_measured(pooled, _RESAMPLES) if enough else None,
-        )  # type: ignore[misc]
+        )
 
 
 def _events(rows: np.ndarray) -> float:
     """Of the rarer outcome, seen or expected: deaths that were foretold and did not come are evidence too."""
-    return max(min(column.sum(), len(rows) - column.sum()) for column in rows.T[:2])  # type: ignore[no-any-return]
+    return float(max(min(column.sum(), len(rows) - column.sum()) for column in rows.T[:2]))
 
 
 def _measured(rows: np.ndarray, resamples: int) -> Performance | None:
@@ -121,7 +122,7 @@ def _signals(course: Course, thresholds: Thresholds) -> Iterator[Signal]:
     def signal(kind: str, text: str) -> Signal:
         return Signal("alarm", kind, course.model, f"{course.model} {text}")
 
-    found = course.judged
+    found, limit = course.judged, thresholds.miscalibration
     if found is None:
         yield Signal("unknown", "too-few", course.model, f"{course.model} is not judged: {_lack(course)}")
         return
@@ -131,15 +132,14 @@ def _signals(course: Course, thresholds: Thresholds) -> Iterator[Signal]:
     gap = abs(logit(np.clip(observed, 1e-6, 1 - 1e-6)) - logit(predicted))
     # This variance is the most that the predictions allow, so the test errs towards silence.
     z = abs(observed - predicted) / np.sqrt(predicted * (1 - predicted) / found.people)
-    if gap > np.log(thresholds.miscalibration) and 2 * ndtr(-z) < _SIGNIFICANCE:
+    if gap > np.log(limit) and 2 * ndtr(-z) < _SIGNIFICANCE:
         way = "high" if predicted > observed else "low"
         text = f"is too {way}: it predicted {predicted:.1%} and {observed:.1%} happened, {where}."
         yield signal("calibration", f"{text} See `chartside calibrate`.")
-    elif (slope := found.slope) and slope.low is not None and slope.high is not None:
-        if slope.high < 1 / thresholds.miscalibration or slope.low > thresholds.miscalibration:
-            way = "extreme" if slope.value < 1 else "timid"
-            text = f"is too {way}: its calibration slope is {slope.value:.2f}, {where}."
-            yield signal("slope", f"{text} See `chartside calibrate`.")
+    elif (slope := found.slope) and ((slope.high or limit) < 1 / limit or (slope.low or 0) > limit):
+        way = "extreme" if slope.value < 1 else "timid"
+        text = f"is too {way}: its calibration slope is {slope.value:.2f}, {where}."
+        yield signal("slope", f"{text} See `chartside calibrate`.")
     if (auroc := found.auroc) and auroc.high is not None and auroc.high < thresholds.auroc:
         text = (
             f"ranks patients poorly: AUROC {auroc.value:.2f} ({auroc.low:.2f} to {auroc.high:.2f}), {where}."

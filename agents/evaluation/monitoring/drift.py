@@ -35,6 +35,7 @@ _LEAST_RATIO = 1.5
 _RARE = 0.1
 _NEW = 0.1
 """A code or a unit is new if it was once at most this share as common as it is now."""
+_NO_CAUSE = "another method, or other patients?"
 _MAP_IT = "Map it: see `chartside codes`."
 _WHY = {
     "no-unit": "they have no unit",
@@ -109,7 +110,7 @@ class _Search:
         yield from self._gaps()
         for name, column in self.inputs.concepts.items():
             concept = CONCEPTS[name]
-            # The first explains the rest: a relabelled unit that cannot be converted also leaves no values.
+            # One fault shows in several ways. Only the first that is an alarm and has a cause is told.
             found = (
                 self._unusable(concept, column),
                 self._level(concept, column),
@@ -118,13 +119,13 @@ class _Search:
                 self._new_unit(concept, column),
             )
             if said := [signal for signal in found if signal]:
-                yield min(said, key=lambda signal: signal.level != "alarm")
+                yield min(said, key=lambda signal: (signal.level != "alarm", _NO_CAUSE in signal.message))
             yield from self._missing(concept, column, new_codes, blamed)
         for code in sorted(new_codes.keys() - blamed, key=lambda code: (code.system, code.code)):
             change = new_codes[code]
             message = f"Results under {_named(code)} have appeared, in {change.after:.0%} of charts."
             message += " If it is a test that Chartside should read, map it: see `chartside codes`."
-            yield Signal("notice", "new-code", _id(code), message, self.inputs.day(change.at))
+            yield Signal("notice", "new-code", _id(code), message, *self._since(change.at))
 
     def summary(self, name: str, column: Column) -> Input:
         used = column.value[column.reason == 0]
@@ -165,10 +166,8 @@ class _Search:
             why = "they are impossible"
             usual = self.training[concept.name].median if concept.name in self.training else None
             usual = _median(good) if change and len(good.chart) else usual
-            if usual is not None and (values := _with_values(column.only(later))).chart.size:
-                # Where a whole test has moved, those that are still possible have moved too.
-                moved = values if unusable[later].mean() > 0.4 else lost
-                why += f". It is {self._compared(concept, usual, moved)}"
+            if usual and len((moved := _moved(column.only(later), usual, _median(lost))).chart):
+                why += f", being {self._compared(concept, usual, moved)}"
         share = _shares(change) if change else f"{unusable[later].mean():.0%} of the newest charts"
         message = f"{concept.label} results are set aside in {share}: {_sentence(why)}"
         if change is None:
@@ -191,7 +190,7 @@ class _Search:
             and not _odd(_median(now), known)
         ):
             message = f"{concept.label} is {times(usual, _median(now))}, and now like the training data."
-            return Signal("notice", "level", concept.name, message, self.inputs.day(now.chart[0]))
+            return Signal("notice", "level", concept.name, message, *self._since(now.chart[0]))
         return self._signal("level", concept.name, message, now.chart[0], change.lasting)
 
     def _far_out(self, concept: Concept, column: Column) -> Signal | None:
@@ -234,7 +233,7 @@ class _Search:
                     f"charts, where it was {self._label(old) or 'none'}. Converted, its median is "
                     f"{amount(_median(new))} {concept.shown_unit}, and was {amount(_median(old))}."
                 )
-                return Signal("notice", "unit", concept.name, message, self.inputs.day(new.chart[0]))
+                return Signal("notice", "unit", concept.name, message, *self._since(new.chart[0]))
         return None
 
     def _missing(
@@ -247,7 +246,7 @@ class _Search:
         heirs = [code for code in new_codes if self._replaces(code, concept, column, change)]
         if not heirs and change.after > change.before * (1 - self.thresholds.missing):
             return
-        message = f"{concept.label} is in {_shares(change)}"
+        message = f"{concept.label} results are in {_shares(change)}"
         if heirs:
             heir = max(heirs, key=lambda code: named_alike(concept, code))
             blamed.add(heir)
@@ -287,13 +286,16 @@ class _Search:
         seen = _median(now)
         cause = mislabelled(concept, usual, seen, self._label(now))
         medians = f"median {amount(seen)} against {amount(usual)} {concept.shown_unit}".strip()
-        return f"{times(usual, seen)}{than} ({medians}): {cause or 'another method, or other patients?'}"
+        return f"{times(usual, seen)}{than} ({medians}): {cause or _NO_CAUSE}"
 
     def _signal(self, kind: str, subject: str, message: str, chart: int, lasting: bool) -> Signal:
         if lasting:
-            return Signal("alarm", kind, subject, message, self.inputs.day(chart))
+            return Signal("alarm", kind, subject, message, *self._since(chart))
         message += " The newest charts no longer show this."
-        return Signal("notice", kind, subject, message, self.inputs.day(chart))
+        return Signal("notice", kind, subject, message, *self._since(chart))
+
+    def _since(self, chart: int) -> tuple[date, int]:
+        return self.inputs.day(chart), len(self.inputs.patients) - int(chart)
 
     def _cuts(self, column: Column) -> Splits:
         only = None if self.split is None else int(np.searchsorted(column.chart, self.split))
@@ -309,6 +311,13 @@ class _Search:
 
 def _with_values(column: Column) -> Column:
     return column.only(np.isin(column.reason, (0, _IMPOSSIBLE)) & np.isfinite(column.value))
+
+
+def _moved(column: Column, usual: float, impossible: float) -> Column:
+    """Those nearer the impossible than the usual. The impossible alone are only the far end of what moved."""
+    column = _with_values(column)
+    between = np.sqrt(usual * impossible) if usual * impossible > 0 else (usual + impossible) / 2
+    return column.only(column.value > between if impossible > usual else column.value < between)
 
 
 def _median(column: Column) -> float:

@@ -92,7 +92,7 @@ class InputLog:
         self._units: dict[str, int] = {"": 0}
 
     def add(self, chart: Chart, patient: int, sequence: int, *, in_icu: bool) -> None:
-        """`patient` is the same number for all charts of one patient; `sequence` is the order of recording."""
+        """`patient` is one number for all of a patient's charts; `sequence` is the order of recording."""
         number = len(self._charts) // 4
         self._charts.extend((patient, chart.as_of.timestamp(), sequence, in_icu))
         for concept, (_, value, unit, reason) in dict(_newest_last(chart)).items():

@@ -91,7 +91,7 @@ def _time(row: Row, column: str, now: datetime, zone: str) -> tuple[datetime | N
         span = None
     if span is None or span.precision not in ("time", "day"):
         raise BadTable(
-            f"{row.where}: {column} must be written like 2026-03-01 08:00, as 01/03/2026 can be read two ways."
+            f"{row.where}: {column} must be written like 2026-03-01 08:00: 01/03/2026 can be read two ways."
         )
     if span.first > now:
         raise BadTable(f"{row.where}: {column} is in the future. Leave it empty until it has happened.")

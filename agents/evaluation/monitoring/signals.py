@@ -35,3 +35,5 @@ class Signal(Struct, frozen=True, omit_defaults=True):
     """A concept, a code, a section or a finding's id."""
     message: str
     since: date | None = None
+    charts: int | None = None
+    """When it seems to have begun, and how many charts there have been from then on."""
