@@ -4,6 +4,7 @@ from agents.core.trajectory import (
     AnswerChecked,
     AttemptBegan,
     ChartRead,
+    Polled,
     Step,
     ToolAnswered,
     Voted,
@@ -54,6 +55,8 @@ def progress_line(step: Step) -> str | None:
         case AnswerChecked():
             withheld = f"{len(step.withheld) or 'none'} withheld"
             return f"Checked {counted(step.claimed, 'statement')} against the chart: {withheld}"
+        case Polled():
+            return f"Heard {counted(len(step.agents), 'agent')} in round {step.round}"
         case Voted():
             return f"Compared {len(step.ballots)} answers"
     return None

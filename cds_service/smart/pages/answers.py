@@ -31,7 +31,7 @@ class Answer:
 
 
 def read_answer(run: Assessment, finding: Finding) -> Answer:
-    """A workup's evidence is a line for each diagnosis and then each claim, followed by its further sources."""
+    """Its evidence is a line for each diagnosis and then each claim, followed by their further sources."""
     outliner, points = Outliner(run), list[Point]()
     for evidence in finding.evidence:
         if evidence.text:

@@ -17,7 +17,7 @@ from cds_service.hooks.markdown import one_line
 from cds_service.jobs.lane import OVERDUE
 from cds_service.smart import stops
 from cds_service.smart.pages.answers import read_answer
-from cds_service.smart.pages.consulting import finding_place, typed
+from cds_service.smart.pages.consulting import every_result, finding_place, typed
 from cds_service.smart.pages.showing import is_silent, refuse_if_silent, shown_findings, shown_unassessed
 from cds_service.smart.visit import ChartUnavailable, Visit, current_visit
 from cds_service.store.formats import JobInput, Unreadable
@@ -33,9 +33,7 @@ _VOTERS = 3
 _EARLIER = 5
 _UNHEARD = timedelta(seconds=30)
 # A review fetches only the results that its checks read, and the model would call the rest "not recorded".
-_ALL_RESULTS = Needs.of(
-    {"labs": timedelta(days=365), "assessments": timedelta(days=365), "vitals": timedelta(days=7)}
-)
+_ALL_RESULTS = every_result(vitals=timedelta(days=7), others=timedelta(days=365))
 
 
 @routes.get("/ask")

@@ -15,19 +15,30 @@ from cds_service.smart import stops
 from cds_service.smart.pages.showing import refuse_if_silent, shown_findings
 from cds_service.smart.visit import ChartUnavailable, Visit
 from fhir_adapter.chart import no_chart
+from fhir_adapter.concepts import CONCEPTS
 from fhir_adapter.needs import Needs
 from fhir_adapter.sections import SECTIONS, Gap
 from fhir_adapter.timeline import Patient
 
-__all__ = ["consulted", "finding_place", "own_run", "typed"]
+__all__ = ["consulted", "every_result", "finding_place", "own_run", "typed"]
 
 Name = Literal["differential", "message"]
 
+_YEAR = timedelta(days=365)
+
+
+def every_result(vitals: timedelta, others: timedelta) -> Needs:
+    """By category, and also by code, since many Observations lack a category."""
+    spans = {"vitals": vitals, "labs": others, "assessments": others}
+    return Needs.of(spans | {name: spans[concept.section] for name, concept in CONCEPTS.items()})
+
+
 # Neither check declares these, as a hook would then fetch them all; each reads them if they are there.
-_BACKGROUND = Needs.of(
-    {**LOOK_BACK, **dict.fromkeys(("conditions", "medications", "medication_statements", "allergies"))}
-)
-_RESULTS_ASKED_ABOUT = Needs.of({"labs": timedelta(days=365)})
+_HISTORY = Needs.of(dict.fromkeys(("conditions", "medications", "medication_statements", "allergies")))
+_RESULTS = {
+    "differential": every_result(LOOK_BACK["vitals"], LOOK_BACK["labs"]),
+    "message": every_result(LOOK_BACK["vitals"], _YEAR),
+}
 
 
 def typed(name: str) -> str:
@@ -37,7 +48,7 @@ def typed(name: str) -> str:
 
 def consulted(visit: Visit, name: Name, asked: Request) -> Assessment:
     """Run it on the chart as it stands, and record it. An emergency in the text does not wait for the EHR."""
-    needs = Needs.union(pipeline(name).needs, _BACKGROUND, *[_RESULTS_ASKED_ABOUT] * (name == "message"))
+    needs = Needs.union(pipeline(name).needs, _HISTORY, _RESULTS[name])
     try:
         chart = visit.chart(needs)
     except ChartUnavailable:

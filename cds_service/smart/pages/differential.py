@@ -95,7 +95,7 @@ def _report(run: Assessment) -> Report:
 
 
 def _answered(before: Request, report: Report) -> Request:
-    """With the form's answers to this round's questions, and its changes to earlier ones. Raises ValueError."""
+    """With the form's answers to this round, and its changes to earlier ones. Raises ValueError."""
     answers, asked = dict(before.answers), [own.id for own in report.asked]
     for name in (name for name in (*answers, *asked) if name not in PERSON):
         if (given := request.form.get(f"answer-{name}")) in _ANSWERS:

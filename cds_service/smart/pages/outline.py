@@ -18,7 +18,7 @@ from agents.core import wording
 from cds_service.assessment import Assessment
 from cds_service.jobs.progress import tool_title
 from cds_service.smart.pages.templating import clock, source_places
-from fhir_adapter.codes import Coded
+from fhir_adapter.codes import ICD10CM, LOINC, RXNORM, SNOMED, Coded
 from fhir_adapter.concepts import CONCEPTS
 from fhir_adapter.timeline import Item, Measurement
 
@@ -42,6 +42,12 @@ _KINDS = {
     "ServiceRequest": "Order",
 }
 _NAMING = ("drug", "substance", "code", "kind", "description", "setting")
+_SYSTEMS = {
+    LOINC: "LOINC ",
+    SNOMED: "SNOMED ",
+    ICD10CM: "ICD-10-CM ",
+    RXNORM: "RxNorm ",
+}
 _SHORT = 40
 
 
@@ -101,24 +107,30 @@ class Outliner:
         """As it stands, with its references linked."""
         return Node(tuple(self._linked(text)))
 
+    def cited(self, text: str) -> Node:
+        """With each reference replaced by what it says."""
+        return Node([self.citation(span.text) if span.url else span for span in self._linked(text)])
+
     def outline(self, value: Any, room: float = float("inf")) -> Node:
         """`room` is about the most values to show."""
         self._room = room
         return self._node(value)
 
     def _node(self, value: Any) -> Node:
+        if isinstance(value, dict):
+            value = {k: v for k, v in value.items() if v not in _EMPTY and k not in self._unspoken}
         if span := self._word(value):
             self._room -= 1
             return self.text(span.text) if span.url is None else Node((span,))
         if isinstance(value, dict):
-            given = [(k, v) for k, v in value.items() if v not in _EMPTY and k not in self._unspoken]
-            fields = [(self._label(str(k)), self._node(v)) for k, v in given if self._room > 0]
-            return Node(fields=fields, left_out=len(given) - len(fields)) if given else self.text("Nothing")
+            fields = [(self._label(str(k)), self._node(v)) for k, v in value.items() if self._room > 0]
+            return Node(fields=fields, left_out=len(value) - len(fields)) if value else self.text("Nothing")
         items = [self._node(item) for item in value if item not in _EMPTY and self._room > 0]
         left_out = sum(item not in _EMPTY for item in value) - len(items)
         words = [item.spans[0] for item in items if len(item.spans) == 1]
-        if len(words) == len(items) and all(len(w.text) <= _SHORT and "," not in w.text for w in words):
-            spans = [span for word in words for span in (Span(", "), word)][1:]
+        if len(words) == len(items) and all(len(word.text) <= _SHORT for word in words):
+            between = Span("; " if any("," in word.text for word in words) else ", ")
+            spans = [span for word in words for span in (between, word)][1:]
             return Node(spans or [Span("Nothing" * (not left_out))], left_out=left_out)
         return items[0] if len(items) == 1 and not left_out else Node(items=items, left_out=left_out)
 
@@ -175,5 +187,7 @@ class Outliner:
 
 
 def _coded(coded: Coded) -> str:
-    codes = ", ".join(own.code for own in coded.codes if own.code != coded.label)
+    codes = ", ".join(
+        _SYSTEMS.get(own.system, "") + own.code for own in coded.codes if own.code != coded.label
+    )
     return f"{coded.label} ({codes})" if codes else coded.label

@@ -1,11 +1,13 @@
 """One step of a trajectory in a clinician's words: a line, and what opens beneath it."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
+from agents.core.reasoning.loop import PURPOSE
 from agents.core.tool import declared_tools
 from agents.core.trajectory import (
     AnswerChecked,
@@ -14,8 +16,10 @@ from agents.core.trajectory import (
     CheckEnded,
     ModelTurn,
     Objection,
+    Polled,
     SlowLaneAsked,
     Step,
+    StrategyBegan,
     ToolAnswered,
     ToolCalled,
     WorkupBegan,
@@ -29,6 +33,7 @@ from fhir_adapter.sections import SECTION_LABELS
 
 __all__ = ["Describer", "Entry", "Part", "run_title"]
 
+_NOTICEABLE_MS = 100
 _RUNS = {
     "review": "Chart review",
     "orders": "Order check",
@@ -51,6 +56,7 @@ _SLOW = {
     "refused": ("Not queued", "failed"),
     "overdue": ("Overdue", "failed"),
 }
+_POLLS = {True: ("Agreed", "info"), False: ("No agreement", "warning"), None: None}
 _CALLS = {
     "missing": ("Nothing to show", "empty"),
     "refused": ("Refused", "failed"),
@@ -87,10 +93,9 @@ class Entry:
 
     @property
     def took(self) -> str:
-        if self.milliseconds is None or self.milliseconds < 0.5:
+        if self.milliseconds is None or self.milliseconds < _NOTICEABLE_MS:
             return ""
-        seconds = self.milliseconds / 1000
-        return f"{self.milliseconds:.0f} ms" if seconds < 1 else f"{number(seconds, 1)} s"
+        return f"{number(self.milliseconds / 1000, 1)} s"
 
 
 def run_title(pipeline: str) -> str:
@@ -109,7 +114,7 @@ class Describer:
             case ChartRead():
                 return self._chart(place, step)
             case AssetUsed():
-                return Entry(place, f"Used {step.name.replace('-', ' ')}", f"Version {step.version}")
+                return Entry(place, f"Loaded “{step.name}”", f"Version {step.version}")
             case ToolCalled():
                 return self._tool(place, step)
             case CheckEnded():
@@ -132,6 +137,22 @@ class Describer:
                 return Entry(place, "Set the task", remark, parts=parts)
             case ToolAnswered():
                 return self._answer(place, step)
+            case StrategyBegan():
+                found = {
+                    "Read by its agents": step.modalities,
+                    "Left out": step.left_out,
+                    "Limits": step.limits,
+                }
+                return Entry(place, "Chose a strategy", capital(step.strategy), parts=self._parts(found))
+            case Polled():
+                stood = {
+                    a: "no answer" if p is None else p
+                    for a, p in zip(step.agents, step.positions, strict=False)
+                }
+                said = {"Where each stood": stood}
+                return Entry(
+                    place, f"Polled round {step.round}", "", _POLLS[step.agreed], parts=self._parts(said)
+                )
             case AnswerChecked():
                 status = (f"{len(step.withheld)} withheld", "warning") if step.withheld else None
                 remark = counted(step.claimed, "statement") + ", none withheld" * (not step.withheld)
@@ -142,6 +163,9 @@ class Describer:
 
     def _part(self, heading: str, value: Any) -> Part:
         return Part(heading, self._outliner.outline(value, self._room))
+
+    def _parts(self, values: dict[str, Any]) -> list[Part]:
+        return [self._part(heading, value) for heading, value in values.items() if value]
 
     def _inputs(self, arguments: dict[str, Any], heading: str = "Inputs") -> list[Part]:
         """Without the tables, whose versions the page lists."""
@@ -162,7 +186,7 @@ class Describer:
         remark = counted(sum(step.counts.values()), "item")
         if step.set_aside:
             remark += f", and {sum(step.set_aside.values()):,} set aside"
-        parts = [self._part(heading, value) for heading, value in found.items() if value]
+        parts = self._parts(found)
         return Entry(
             place, "Read the chart", remark, ("Incomplete", "warning") if gaps else None, parts=parts
         )
@@ -184,7 +208,7 @@ class Describer:
         who = "Given to the model at the start" if step.given else "Asked for by the model"
         return Entry(
             place,
-            "A request that could not be carried out" if step.outcome == "refused" else tool_title(step.tool),
+            "A faulty request" if step.outcome == "refused" else tool_title(step.tool),
             f"{who}, and cited as {step.ref}" if step.ref else who,
             _CALLS.get(step.outcome),
             parts=[
@@ -196,7 +220,8 @@ class Describer:
     def _turn(self, place: int, step: ModelTurn) -> Entry:
         """A reasoning model's thoughts are on record, and never shown."""
         parts = [Part("What it was told", self._outliner.text("\n\n".join(step.told)), verbatim=True)]
-        title = "Language model" + f" ({step.purpose.replace('-', ' ')})" * (step.purpose != "reason")
+        role = step.agent or step.purpose.replace("-", " ") * (step.purpose != PURPOSE)
+        title = f"Language model ({role})" if role else "Language model"
         if (reply := step.reply) is None:
             return Entry(place, title, step.error or "", _OUTCOMES["failed"], step.milliseconds, parts=parts)
         if written := "\n".join([reply.text, *(f"{c.name} {c.arguments}" for c in reply.calls)]).strip():
@@ -209,4 +234,5 @@ class Describer:
 
 def _about(name: str) -> str:
     tool = declared_tools().get(name)
-    return " ".join(tool.description.partition("\n\n")[0].replace("`", "").split()) if tool else ""
+    opening = tool.description.partition("\n\n")[0] if tool else ""
+    return re.sub(r"`([^`]*)`", r"“\1”", " ".join(opening.split()))

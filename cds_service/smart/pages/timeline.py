@@ -1,5 +1,6 @@
 """A run's steps as a timeline: each under the check that took it, and a model's trajectories side by side."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,12 +13,12 @@ from agents.core.trajectory import (
     ModelTurn,
     SlowLaneAsked,
     Step,
+    ToolAnswered,
     ToolCalled,
     Voted,
     WorkupBegan,
 )
 from agents.core.wording import capital
-from agents.knowledge import icd10
 from agents.pipelines import catalogue
 from agents.tools.state import STATES, comfort_care
 from cds_service.assessment import Assessment
@@ -27,6 +28,7 @@ __all__ = ["Attempt", "Timeline", "Workup", "heard_steps", "is_unheard", "timeli
 
 Placed = tuple[int, Step]
 
+_DISSENT = re.compile(r"\d chose (.+?) \(([A-Z]\d[\w.]+)\)")
 _ROOM = 80
 """Values of one input or result. The rest is on the step's own page."""
 
@@ -75,13 +77,13 @@ def timeline(run: Assessment, silent: Collection[str]) -> Timeline:
         if isinstance(last, CheckEnded):
             line.checks[last.check] = entry
             if any(isinstance(step, WorkupBegan) for _, step in before):
-                line.workup = _workup(before, entry, describe)
+                line.workup = _workup(before, entry, describe, _diagnoses(run))
                 continue
             entry.children = [describe(*placed) for placed in before]
         elif isinstance(last, SlowLaneAsked):
             line.slow.append((last, entry))
         elif before:
-            about = "In hospital or an ICU, pregnancy, dialysis, recent surgery and comfort care"
+            about = "Looked for a hospital or ICU stay, pregnancy, dialysis, surgery and comfort care"
             entry = Entry(-1, "The patient's state", about, children=[describe(*placed) for placed in group])
         line.entries.append(entry)
     if len(line.checks) == 1:
@@ -90,14 +92,25 @@ def timeline(run: Assessment, silent: Collection[str]) -> Timeline:
 
 
 def _heard_groups(steps: Sequence[Step], silent: Collection[str]) -> Iterator[list[Placed]]:
+    """Another check may call a silent one's tool, whose result would give it away. So those calls go too.
+
+    A tool that is told which check it serves, as the drug checks' is, answers for that check alone.
+    """
+    heard, hushed = [], set[str]()
     for group in _groups(steps):
         match group[-1][1]:
             case CheckEnded(check=check) if check in silent:
-                pass
+                calls = (step for _, step in group if isinstance(step, ToolCalled))
+                hushed.update(call.tool for call in calls if check not in call.arguments.values())
             case SlowLaneAsked(pipeline=pipeline) if is_unheard(pipeline, silent):
                 pass
             case _:
-                yield group
+                heard.append(group)
+    for group in heard:
+        if left := [
+            (n, step) for n, step in group if not (isinstance(step, ToolCalled) and step.tool in hushed)
+        ]:
+            yield left
 
 
 def _groups(steps: Sequence[Step]) -> Iterator[list[Placed]]:
@@ -118,9 +131,9 @@ def _groups(steps: Sequence[Step]) -> Iterator[list[Placed]]:
     yield from ([placed] for placed in group)
 
 
-def _workup(steps: Sequence[Placed], ended: Entry, describe: Describer) -> Workup:
+def _workup(steps: Sequence[Placed], ended: Entry, describe: Describer, names: dict[str, str]) -> Workup:
     """What a tool or a check did within itself is folded into the step that it led to."""
-    workup, inner, diagnoses = Workup(ended, [], ended, voted=False), list[Entry](), False
+    workup, inner = Workup(ended, [], ended, voted=False), list[Entry]()
     for place, step in steps:
         if isinstance(step, AttemptBegan):
             workup.attempts.append(Attempt(step.number, capital(step.strategy.replace("-", " "))))
@@ -128,18 +141,28 @@ def _workup(steps: Sequence[Placed], ended: Entry, describe: Describer) -> Worku
             workup.voted = True
             for attempt, ballot in zip(workup.attempts, step.ballots, strict=False):
                 attempt.chosen = attempt.number == step.chosen
-                known = ballot and diagnoses and icd10.normal_form(ballot) == ballot
-                attempt.ballot = f"{icd10.describe(ballot)} ({ballot})" if ballot and known else ballot
+                attempt.ballot = f"{names[ballot]} ({ballot})" if ballot in names else ballot
         elif isinstance(step, AssetUsed | ToolCalled) or (
             isinstance(step, ModelTurn) and step.purpose != PURPOSE
         ):
             inner.append(describe(place, step))
         else:
             entry = describe(place, step)
+            if isinstance(step, ToolAnswered) and inner and inner[-1].title == entry.title:
+                entry.milliseconds = inner.pop().milliseconds  # the same call, before it was put into words
             entry.children, inner = inner, []
             if isinstance(step, WorkupBegan):
-                workup.began, diagnoses = entry, "diagnoses" in step.workflow.get("answer", ())
+                workup.began = entry
             else:
                 (workup.attempts[-1].entries if workup.attempts else ended.children).append(entry)
     ended.children += inner
     return workup
+
+
+def _diagnoses(run: Assessment) -> dict[str, str]:
+    """Names by code, as the finding gives them: ICD-10-CM's own table is too large for a web process."""
+    names = {}
+    for finding in (own for own in run.result.findings if own.id == "workup"):
+        names |= {code: name for name, code in _DISSENT.findall(" ".join(finding.notes))}
+        names |= {own.code: own.display for own in finding.codes}
+    return names

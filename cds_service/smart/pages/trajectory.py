@@ -32,7 +32,8 @@ def trajectory(run_id: str) -> str:
     visit = current_visit()
     run, silent = _heard_run(visit, run_id)
     line = timeline(run, silent)
-    _add_links(visit, run, line)
+    _link_findings(visit, run, line)
+    _link_slow_runs(visit, line)
     job = visit.runtime.store.jobs.that_made(visit.tenant.name, visit.patient_key, run.id)
     headers = [header for header in visit.headers(_HEADERS) if not is_unheard(header.pipeline, silent)]
     return render_template(
@@ -99,19 +100,23 @@ def _heard_run(visit: Visit, run_id: str) -> tuple[Assessment, set[str]]:
     return run, silent
 
 
-def _add_links(visit: Visit, run: Assessment, line: Timeline) -> None:
-    """From each check to its findings, and from each slow pipeline to its own run."""
-    for place, finding in shown_findings(visit, run).items():
-        if entry := line.checks.get(finding.id):
+def _link_findings(visit: Visit, run: Assessment, line: Timeline) -> None:
+    shown = shown_findings(visit, run)
+    for check, entry in line.checks.items():
+        if not (own := {place: finding for place, finding in shown.items() if finding.id == check}):
+            continue
+        first = next(iter(own.values()))  # the most pressing
+        others = f", and {len(own) - 1} more" * (len(own) > 1)
+        entry.remark = f"{first.summary.rstrip('.')}{others}. {entry.remark}".strip()
+        # A differential that was asked for has no severity, which must not read as "no alert".
+        entry.status = None if run.pipeline == "differential" else ("", first.severity)
+        for place, finding in own.items():
             url = url_for("smart.app.findings.finding", run_id=run.id, place=place)
-            entry.links.append(Span(finding.summary, url))
-            if len(entry.links) == 1:  # the most pressing comes first
-                entry.remark = (
-                    f"{finding.summary.rstrip('.')}. {entry.remark}" if entry.remark else finding.summary
-                )
-                entry.status = (
-                    None if finding.id == "differential" and run.request.text else ("", finding.severity)
-                )
+            entry.links.append(Span(finding.summary if others else "Open the finding", url))
+
+
+def _link_slow_runs(visit: Visit, line: Timeline) -> None:
+    """Also to a run that has ended since."""
     for asked, entry in line.slow:
         if asked.trajectory:
             label = "Its steps" if asked.state == "done" else "The steps of the earlier result that was shown"

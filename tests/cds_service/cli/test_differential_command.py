@@ -1,12 +1,12 @@
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from cds_service.cli import main
+from tests.servers.scripted_speech import scripted_speech
 from tests.servers.scripted_web import ScriptedWeb
 
 TEXT = "A 55-year-old man woke with a red, hot, swollen and very painful big toe."
@@ -34,24 +34,10 @@ def web():
 
 @pytest.fixture
 def speech(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            server.seen.append((self.path, self.headers["Content-Type"], body))
-            self.send_response(server.status)
-            self.end_headers()
-            self.wfile.write(json.dumps({"text": TEXT}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.status = [], 200
-        threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
-        monkeypatch.setenv("CHARTSIDE_SPEECH__BASE_URL", f"http://127.0.0.1:{server.server_port}/v1")
+    with scripted_speech(TEXT) as server:
+        monkeypatch.setenv("CHARTSIDE_SPEECH__BASE_URL", server.url)
         Path("jane-doe.wav").write_bytes(WAV)
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
