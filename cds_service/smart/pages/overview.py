@@ -36,9 +36,8 @@ _RECORDS = {
     "fusion": "Combined risk",
 }
 _GAPS = {"unavailable": "Not seen", "partial": "Seen in part"}
-_SET_ASIDE = {
-    "malformed": "that could not be read in full",
-    "future": "dated in the future",
+_UNREAD = {"malformed": "that could not be read in full", "future": "dated in the future"}
+_UNUSABLE = {
     "undated": "with no date",
     "no-unit": "with no unit",
     "bad-unit": "with a unit that cannot be used",
@@ -110,8 +109,8 @@ def _page(visit: Visit, run: Assessment) -> Response:
     given: dict[str, Any] = {
         "standing": standing,
         "counts": Counter(entry.finding.severity for entry in standing.entries),
-        "gaps": _gaps(run.chart),
-        "set_aside": _set_aside(run.chart),
+        "gaps": [*_gaps(run.chart), *(f"Left out: {line}." for line in _set_aside(run.chart, _UNREAD))],
+        "set_aside": _set_aside(run.chart, _UNUSABLE),
         "silent": sorted(silent_checks(visit, run)),
     }
     return make_response(
@@ -134,9 +133,9 @@ def _gaps(chart: Chart) -> list[str]:
     ]
 
 
-def _set_aside(chart: Chart) -> list[str]:
+def _set_aside(chart: Chart, reasons: dict[str, str]) -> list[str]:
     """What was meant to be used and could not be. At a past time, later results are simply not there yet."""
     counts = Counter(item.reason for item in chart.set_aside if chart.live or item.reason != "future")
     return [
-        f"{counted(counts[reason], 'item')} {words}" for reason, words in _SET_ASIDE.items() if counts[reason]
+        f"{counted(counts[reason], 'item')} {words}" for reason, words in reasons.items() if counts[reason]
     ]

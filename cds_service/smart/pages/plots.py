@@ -133,9 +133,9 @@ class Plot:
         placed: list[tuple[Line, float, bool]] = []
         for line in sorted(self.drawn_lines, key=lambda line: abs(line.value - self.points[-1].value)):
             y = round(self.y(line.value) + _LABEL_HEIGHT * (0.55 if line.is_floor else -0.55), 2)
-            if y < 97 and all(abs(y - other) >= _LABEL_HEIGHT for _, other, _ in placed):
+            if 0 < y < 97 and all(abs(y - other) >= _LABEL_HEIGHT for _, other, _ in placed):
                 near = [x for x, height in self._samples if abs(height - y) < 1.3 * _LABEL_HEIGHT]
-                placed.append((line, y, sum(x > 45 for x in near) < sum(x < 55 for x in near)))
+                placed.append((line, y, sum(x > 55 for x in near) < sum(x < 45 for x in near)))
         return placed
 
     def is_trough(self, point: Point) -> bool:

@@ -16,6 +16,7 @@ from agents.core.errors import CheckFailed, NotAssessed
 from agents.core.finding import Driver, Finding, Probability
 from agents.core.wording import percent
 from agents.pipelines.checks import icu_risk
+from agents.pipelines.fusion import risks as fusion
 from agents.risk.calibration import calibration_used
 from agents.risk.variables import FIRST_HOUR, WINDOW_HOURS
 from agents.tools.cognition import risk as dementia
@@ -90,8 +91,6 @@ def _course(
 ) -> tuple[Plot | None, str]:
     if admitted is None and finding.id != dementia.ID:
         return None, ""
-    if finding.trajectory or run.pipeline == "fusion":
-        return None, f"This estimate joins several sources, and is made once, at hour {WINDOW_HOURS}."
     name, version = (
         (icu_risk.MODEL.name, context.get(icu_risk.MODEL).version)
         if admitted
@@ -113,6 +112,11 @@ def _course(
     else:
         estimates = list(_over_the_tests(run, finding, context, calibrated))
         note = "Earlier points are worked out now, by the same model, from each earlier MMSE."
+    if estimates and (finding.trajectory or run.pipeline == fusion.NAME):
+        own = (
+            f"This is the ICU model alone. The combined estimate above is made once, at hour {WINDOW_HOURS}."
+        )
+        return _plot(run.chart, estimates, admitted, recorded=False), f"{own} {note}"
     if not estimates or abs(estimates[-1][1].value - given.value) > 0.0005:
         return None, _CHANGED
     if len(estimates) < 2:
@@ -173,13 +177,13 @@ def _over_the_tests(
             yield score.time, calibrated(Probability(value, low, high, model.base_rate), None)
 
 
-def _plot(chart: Chart, estimates: _Estimates, admitted: datetime | None) -> Plot:
+def _plot(chart: Chart, estimates: _Estimates, admitted: datetime | None, recorded: bool = True) -> Plot:
     points = [
         Point(
             time,
             100 * p.value,
             percent(p.value),
-            cited=time == estimates[-1][0],
+            cited=recorded and time == estimates[-1][0],
             precision="time" if admitted else "day",
             remark=f"95% interval {percent(p.low)} to {percent(p.high)}",
             interval=(100 * p.low, 100 * p.high),

@@ -6,6 +6,8 @@ A record never changes, so a slow result is shown from the run that made it.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agents.core.finding import SEVERITY_RANK, Finding, Unassessed
 from agents.core.trajectory import CheckEnded, SlowLaneAsked
 from agents.pipelines.catalogue import pipeline
@@ -69,7 +71,7 @@ def standing_of(visit: Visit, run: Assessment) -> Standing:
 
 
 def _catch_up(visit: Visit, run: Assessment, step: SlowLaneAsked, standing: Standing) -> None:
-    checks = {check.id for check in pipeline(step.pipeline).checks}
+    checks = {step.pipeline, *(check.id for check in pipeline(step.pipeline).checks)}
     if not (awaited := [item for item in standing.pending if item.id in checks]):
         return
     job = visit.runtime.store.jobs.get(visit.tenant.name, step.job or "")
@@ -84,11 +86,22 @@ def _catch_up(visit: Visit, run: Assessment, step: SlowLaneAsked, standing: Stan
         return
     # As on a card: nothing that rests on what the reviewer's own chart does not hold.
     seen = {item.source for item in run.chart.items()}
-    standing.entries = [
-        *(e for e in standing.entries if not (step.trajectory and e.finding.trajectory == step.trajectory)),
-        *(e for e in _entries(visit, slow) if seen.issuperset(e.finding.sources)),
+    new = [entry for entry in _entries(visit, slow) if seen.issuperset(entry.finding.sources)]
+    replaced = {entry.finding.id for entry in new}
+    kept = [
+        entry
+        for entry in standing.entries
+        if entry.finding.id not in replaced
+        and not (step.trajectory and entry.finding.trajectory == step.trajectory)
     ]
-    standing.unassessed += shown_unassessed(visit, slow)
+    standing.entries = kept + new
+    # A fusion that gave no answer leaves the fast lane's estimate standing, so that risk was assessed.
+    answered = {entry.finding.id for entry in kept}
+    standing.unassessed += [
+        replace(item, id=step.pipeline) if item.id in answered else item
+        for item in shown_unassessed(visit, slow)
+        if item.failed or item.id not in answered
+    ]
     standing.clear += _clear(visit, slow)
     standing.arrived = True
 

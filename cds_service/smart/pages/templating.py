@@ -1,5 +1,6 @@
 """What every template may use: the patient's banner, times on the site's clocks, and a few ways to word."""
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -8,16 +9,24 @@ from flask import Blueprint
 
 from agents.core import wording
 from agents.pipelines.catalogue import all_checks
+from agents.pipelines.fusion import risks as fusion
 from cds_service.smart.stops import Stop
 from cds_service.smart.visit import ChartUnavailable, current_visit
 from cds_service.store.formats import Unreadable
 from fhir_adapter.chart import NOBODY, Chart
 from fhir_adapter.needs import Needs
+from fhir_adapter.timeline import Patient
 from fhir_adapter.times import Precision
 
 __all__ = ["check_title", "clock", "routes", "source_places"]
 
 routes = Blueprint("templating", __name__)
+
+_TITLES = {fusion.NAME: fusion.TITLE}
+_RECORD_NUMBER = re.compile(r"\bmrn\b|medical-?record|hospital", re.IGNORECASE)
+_STATE_ISSUED = re.compile(
+    r"ssn|social|passport|licen[cs]e|2\.16\.840\.1\.113883\.4\.(?:1|3|330)(?!\d)", re.IGNORECASE
+)
 
 for _filter in (wording.capital, wording.counted, wording.duration, wording.listed, wording.percent):
     routes.add_app_template_filter(_filter)
@@ -42,7 +51,7 @@ def banner(chart: Chart | None) -> Banner:
         _age(chart),
         (patient.sex or "sex not recorded").capitalize(),
         _born(chart),
-        f"ID {patient.identifiers[0][1]}" if patient.identifiers else f"EHR id {patient.id}",
+        _number(patient),
         "Deceased" if patient.deceased else "",
     )
     return Banner(patient.name or "Name not recorded", tuple(filter(None, facts)))
@@ -67,7 +76,7 @@ def zone(instant: datetime) -> str:
 def check_title(check_id: str, opening: bool = True) -> str:
     """A stored run may name a check that this version no longer has."""
     check = all_checks().get(check_id)
-    title = check.title if check else check_id.replace("-", " ")
+    title = check.title if check else _TITLES.get(check_id, check_id.replace("-", " "))
     return wording.capital(title) if opening else title
 
 
@@ -90,6 +99,13 @@ def _any_chart() -> Chart | None:
         return visit.chart(Needs.of({}))
     except ChartUnavailable:
         return None
+
+
+def _number(patient: Patient) -> str:
+    """The record number, where it can be told from the other identifiers. Never one that a state issued."""
+    own = [(system, value) for system, value in patient.identifiers if not _STATE_ISSUED.search(system)]
+    values = {value for system, value in own if _RECORD_NUMBER.search(system)} or {value for _, value in own}
+    return f"ID {values.pop()}" if len(values) == 1 else f"EHR id {patient.id}"
 
 
 def _age(chart: Chart) -> str:

@@ -32,9 +32,11 @@
     if (focused) {
       const same = (each) =>
         focused.id ? each.id === focused.id : each.tagName === focused.tagName && each.textContent === focused.textContent;
-      const target = [...fresh.querySelectorAll(FOCUSABLE)].find(same) ?? fresh;
-      if (target === fresh) fresh.tabIndex = -1;
-      target.focus({ preventScroll: true });
+      [...fresh.querySelectorAll(FOCUSABLE)].find(same)?.focus({ preventScroll: true });
+      if (!fresh.contains(document.activeElement)) {
+        fresh.tabIndex = -1;
+        fresh.focus({ preventScroll: true });
+      }
     }
     announce(fresh.querySelector("[data-announce]")?.textContent.trim());
     fresh.dispatchEvent(new CustomEvent("chartside:swapped", { bubbles: true }));
