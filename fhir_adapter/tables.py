@@ -173,7 +173,8 @@ def _find_header(
             missing = min(missing, [choice for choice in choices if found.isdisjoint(choice)], key=len)
             if not missing:
                 return number, delimiter, header
-    lacking, wanted = " or ".join(chain(*missing)), ", ".join(choice[0] for choice in choices)
+    lacking = " or ".join(missing[0] if len(missing) == 1 else (choice[0] for choice in missing))
+    wanted = ", ".join(choice[0] for choice in choices)
     raise BadTable(f"{file}: no column is headed {lacking}. The header must name {wanted}.")
 
 

@@ -167,7 +167,7 @@ def _imported(paths: Sequence[Path]) -> dict[str, tuple[stays.Outcome, str]]:
     """Imported stays among the paths, with their credit. Their Bundles do not say when they left the ICU."""
     folders = {path.parent for path in paths if not path.is_dir()}
     folders |= {table.parent for path in paths if path.is_dir() for table in path.rglob("outcomes.csv")}
-    found = {}
+    found: dict[str, tuple[stays.Outcome, str]] = {}
     for folder in sorted(filter(stays.is_imported, folders)):
         try:
             credit = stays.read_credit(folder)

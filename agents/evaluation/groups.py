@@ -43,7 +43,8 @@ def groups_in(row: Row) -> dict[str, str]:
     """From a table's optional columns. An age that is no number is taken to be the site's own band."""
     groups = {name: " ".join(row.cells[name].split()) for name in ATTRIBUTES if not row.blank(name)}
     if "sex" in groups:
-        groups["sex"] = _SEXES.get(groups["sex"].casefold(), groups["sex"].casefold())
+        sex = groups["sex"].casefold().removesuffix(".")
+        groups["sex"] = _SEXES.get(sex, sex)
     if "age" in groups:
         try:
             years = 90 if groups["age"].replace(" ", "") in (">89", "90+") else row.number("age")

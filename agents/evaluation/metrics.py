@@ -171,5 +171,5 @@ def _overlapping(x: _Array, y: _Array, weights: _Array) -> NDArray[np.bool_]:
     positive, negative = (weights > 0) & (y == 1), (weights > 0) & (y == 0)
     highest = [x[drawn.argmax(axis=1)] for drawn in (positive, negative)]
     lowest = [x[::-1][drawn[:, ::-1].argmax(axis=1)] for drawn in (positive, negative)]
-    both: NDArray[np.bool_] = positive.any(axis=1) & negative.any(axis=1)
-    return both & (highest[0] > lowest[1]) & (highest[1] > lowest[0])
+    both = positive.any(axis=1) & negative.any(axis=1)
+    return np.asarray(both & (highest[0] > lowest[1]) & (highest[1] > lowest[0]))

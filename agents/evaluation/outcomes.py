@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from agents.evaluation.groups import ALIASES, ATTRIBUTES, groups_in
+from fhir_adapter.table_times import read_times
 from fhir_adapter.tables import BadTable, Row, read_table
-from fhir_adapter.times import BadDate, parse_time
 
 __all__ = ["ID_ALIASES", "LONG_STAY_DAYS", "Case", "Matching", "id_in", "lines", "match_ids", "read_outcomes"]
 
@@ -28,10 +27,10 @@ _ANY_OUTCOME = ("label", "outcome")
 _FACTS = {"icu-mortality": ("died_in_hospital", "died"), "long-stay": ("hospital_days",)}
 """Columns from which an outcome follows."""
 _ALIASES = ALIASES | ID_ALIASES | {"as of": "time", "prediction time": "time", "in-hospital death": "died"}
+_SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d", re.IGNORECASE)
 _WHOLE = re.compile(r"0*(\d+?)(?:[.,]0+)?")
 _THOUSANDS = re.compile(r"\d{1,3}(?:[,\s]\d{3})+")
-_SPACED = re.compile(r"(\d{4}-\d\d-\d\d) (\d\d?):(\d\d)(:\d\d)?")
 
 
 class Case(Struct, frozen=True):
@@ -65,14 +64,15 @@ def read_outcomes(path: Path, outcomes: Sequence[str] = ("icu-mortality",), zone
     sources = {outcome: (outcome, *_FACTS.get(outcome, ()), *general) for outcome in outcomes}
     optional = ("person", "time", "icu_hours", *ATTRIBUTES)
     cases: dict[tuple[str, datetime | None], Case] = {}
-    for row in read_table(path, (_IDS, *sources.values()), optional, _ALIASES):
+    rows = list(read_table(path, (_IDS, *sources.values()), optional, _ALIASES))
+    for row, time in zip(rows, read_times(rows, "time", zone), strict=True):
         name = id_in(row, next(column for column in _IDS if column in row.headings))
         found = {outcome: _label(row, columns) for outcome, columns in sources.items()}
         case = Case(
             name,
             name if row.blank("person") else row.cells["person"],
             {outcome: label for outcome, label in found.items() if label is not None},
-            _time(row, zone),
+            time,
             groups_in(row),
             None if row.blank("icu_hours") else row.number("icu_hours"),
             row.line,
@@ -121,6 +121,8 @@ def id_in(row: Row, column: str) -> str:
     name = row.cells[column].removeprefix("Patient/")
     if not name:
         raise BadTable(f"{row.where}: {column} is empty. Remove the row if it is a total or a remark.")
+    if name.casefold().rstrip(":") in _SUMS:
+        raise BadTable(f"{row.where} is a total, and no patient. Remove it.")
     if _ROUNDED.fullmatch(name):
         raise BadTable(
             f"{row.where}: a spreadsheet has rounded the id, as in 1.2E+15, and its digits are lost. "
@@ -148,18 +150,3 @@ def _label(row: Row, columns: Sequence[str]) -> bool | None:
         return row.truth(column)
     days = -1 if row.blank(column) else row.number(column)
     return None if days < 0 else days > LONG_STAY_DAYS
-
-
-def _time(row: Row, zone: str) -> datetime | None:
-    if row.blank("time"):
-        return None
-    text = _SPACED.sub(lambda m: f"{m[1]}T{m[2]:0>2}:{m[3]}{m[4] or ':00'}", row.cells["time"])
-    try:
-        span = parse_time(text, ZoneInfo(zone))
-    except BadDate:
-        span = None
-    if span is None or span.precision not in ("time", "day"):
-        raise BadTable(
-            f"{row.where}: time must be written like 2026-03-01 08:00, as 01/03/2026 can be read two ways."
-        )
-    return span.last if span.precision == "time" else span.last.replace(microsecond=0)

@@ -177,7 +177,9 @@ def _calibration(bins: Sequence[Bin], before: Sequence[Bin], curve: _Curve) -> P
             lines.append(axes.line(style, label, [b.predicted for b in found], [b.observed for b in found]))
         for b in found:
             tip = f"{b.n:,} cases: {b.predicted:.1%} predicted, {b.observed:.1%} observed"
-            dots.append(Dot(style, axes.x(b.predicted), *map(axes.y, (b.observed, b.low, b.high)), tip))
+            dots.append(
+                Dot(style, axes.x(b.predicted), axes.y(b.observed), axes.y(b.low), axes.y(b.high), tip)
+            )
     shares = np.diff(curve.true + curve.false)
     counts = np.histogram(np.minimum(curve.thresholds, edge), 40, (0, edge), weights=shares)[0]
     width = _SIDE / len(counts)

@@ -184,24 +184,31 @@ def _probabilities(rows: Sequence[Row], percent: bool) -> Iterator[float | None]
     column = next(column for column in _PROBABILITIES if column in rows[0].headings)
     percent = percent or bool(re.search("%|percent", rows[0].headings[column], re.IGNORECASE))
     signed = next((row for row in rows if _PERCENT.search(row.cells[column])), None)
-    for row in rows:
-        if row.blank(column):
-            yield None
-            continue
-        text, signs = _PERCENT.subn("", row.cells[column])
-        value = row._replace(cells={column: text.replace(",", ".")}).number(column)
-        if signed and value and not signs and not percent:
+    values = [None if row.blank(column) else _number(row, column) for row in rows]
+    for row, value in zip(rows, values, strict=True):
+        in_percent = percent or _PERCENT.search(row.cells[column])
+        if signed and value and not in_percent:
             raise BadTable(
                 f"{row.where}: {column} has no % sign and that on line {signed.line} has, so it may be a "
                 "percentage or a fraction. Write them all one way."
             )
-        if signs or percent:
+        if value and in_percent:
             value = float(f"{value / 100:.15g}")  # 30% is exactly 0.3, on the same side of every threshold
-        elif 1 < value <= 100:
+        elif value and value > 1 and _like_percentages([v for v in values if v is not None]):
             raise BadTable(
                 f"{row.where}: {column} is above 1. If these are percentages, head the column "
                 f"`{column} (%)` or divide by 100."
             )
-        if not 0 <= value <= 1:
+        if not 0 <= (value or 0) <= 1:
             raise BadTable(f"{row.where}: {column} must lie between 0 and 1, or 0% and 100%.")
         yield value
+
+
+def _number(row: Row, column: str) -> float:
+    """No probability is in the thousands, so a comma marks decimals."""
+    return row._replace(cells={column: _PERCENT.sub("", row.cells[column]).replace(",", ".")}).number(column)
+
+
+def _like_percentages(values: Sequence[float]) -> bool:
+    """A single value above 1 among several is more likely a slip."""
+    return min(values) >= 0 and max(values) <= 100 and (len(values) < 4 or sum(v > 1 for v in values) > 1)

@@ -110,6 +110,8 @@ class Usage(Struct, frozen=True):
     tokens_out: int
     read_from: dict[str, int]
     """Answers by where their score came from: "logprobs", "stated" or "mixed"."""
+    seen: dict[str, int]
+    """Answers by the modalities that were really shown, such as "summary+series"."""
     spoilt_ballots: int
     """Unreadable answers of single agents, in polls that still had a result."""
 
@@ -161,12 +163,8 @@ def build_report(
     resamples = min(RESAMPLES, max(_FEWEST_RESAMPLES, _MOST_CELLS // largest))
     figures = _Figures(resamples, seed)
     models = tuple(figures.of_model(found, sets, thresholds) for found in sets)
-    said = [
-        *warnings,
-        *_on_sample(sample),
-        *_on_models(models),
-        *(w for found in sets for w in found.warnings),
-    ]
+    own = (warning for found in sets for warning in found.warnings)
+    said = [*warnings, *own, *_on_sample(sample), *_on_models(models)]
     return Report(models, sample, tuple(dict.fromkeys(said)), resamples, seed)
 
 
@@ -272,6 +270,7 @@ def _usage(rows: Sequence[Prediction]) -> Usage:
         sum(row.tokens_in for row in rows),
         sum(row.tokens_out for row in rows),
         dict(Counter(str(basis) for row in rows if (basis := row.details.get("read_from")))),
+        dict(Counter(str(seen) for row in rows if (seen := row.details.get("seen")))),
         sum(int(n) for row in rows if isinstance(n := row.details.get("spoilt"), int | float)),
     )
 
@@ -306,8 +305,8 @@ def _on_models(models: Sequence[ModelReport]) -> Iterator[str]:
         if labels and min(labels[True], labels[False]) < _ENOUGH_EVENTS:
             yield (
                 f"{'' if len(firsts) == 1 else f'For {outcome}: '}{labels[True]:,} had the outcome and "
-                f"{labels[False]:,} did not. With under {_ENOUGH_EVENTS} of either, trust the intervals and "
-                "not the figures."
+                f"{labels[False]:,} did not. With under {_ENOUGH_EVENTS} of either, trust only the "
+                "intervals."
             )
     if any(row.weight != 1 for model in models for row in model.predictions.rows):
         yield "The sample was drawn half with the outcome and half without. Figures are weighted to undo it."
@@ -326,7 +325,7 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     fields: dict[str, Any] = {}
-    intervals = {}
+    intervals: dict[str, Any] = {}
     for name, item in value.items():
         if isinstance(item, Estimate):
             fields[name] = item.value

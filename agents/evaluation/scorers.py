@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -17,13 +18,16 @@ from agents.core.context import Context
 from agents.core.errors import BadSetting, CheckFailed, NotAssessed
 from agents.core.finding import Finding
 from agents.core.run import Request, Run
-from agents.core.tool import tool
+from agents.core.tool import Tool
 from agents.core.trajectory import ToolCalled
 from agents.evaluation.cohorts import ICU_OUTCOMES, Member
 from agents.evaluation.predictions import Details, Prediction, Predictions
+from agents.pipelines import strategies
 from agents.pipelines.catalogue import all_checks, pipeline
 from agents.pipelines.checks import chest_xray, icu_risk
+from agents.pipelines.fusion.sources import is_agent
 from agents.risk.calibration import CALIBRATIONS, calibration_for, terms_of
+from agents.risk.fusion import fusion_of, wanted
 from agents.risk.variables import WINDOW_HOURS
 from agents.tools.cognition import risk as dementia
 from agents.tools.radiographs import CHEST_READER, ChestScores
@@ -65,7 +69,7 @@ class Scorer:
     version: str
     """Changes with anything but the chart and the site's settings that could change an answer."""
     answer: Callable[[Run], Answer]
-    """Raises NotAssessed to abstain, and CheckFailed for a failure that another attempt would repeat."""
+    """Raises NotAssessed to abstain, TryLater if a server is down, and otherwise CheckFailed."""
     title: str = ""
     kind: str = "supervised"
     calibration: str | None = None
@@ -74,10 +78,13 @@ class Scorer:
     waits: bool = False
     """Whether it calls a server."""
     cost: Callable[[Run], Cost] | None = None
+    """The most that an answer may ask of a language model. Raises NotAssessed."""
     cautions: Callable[[Sequence[Member]], Iterator[str]] = lambda members: iter(())
 
     def predictions(self, rows: tuple[Prediction, ...], members: Sequence[Member]) -> Predictions:
         warnings = list(self.cautions(members))
+        if unknown := len(members) - len(rows):
+            warnings.append(f"Left out of {self.outcome} because that outcome is not known: {unknown:,}.")
         if self.calibration:
             warnings.append(f"The site's calibration {self.calibration} is applied. {_IN_SAMPLE}")
         return Predictions(
@@ -168,11 +175,11 @@ def chest_label(label: str, context: Context) -> Scorer:
 
 def fusion(outcome: str, context: Context) -> Scorer:
     """The site's fusion in force. Raises BadSetting if there is none."""
-    in_force = dict(context.get(CALIBRATIONS).in_force())
-    if f"fusion:{outcome}" not in in_force:
+    source, name = context.get(CALIBRATIONS), fusion_of(outcome)
+    if (fitted := source.in_force().get(name)) is None:
         raise BadSetting(f"No fusion is in force for {outcome}. Fit one with `chartside calibrate fusion`.")
-    slow = pipeline("fusion")
-    in_force = {name: v for name, v in in_force.items() if name in (outcome, f"fusion:{outcome}")}
+    slow, in_force = pipeline("fusion"), {name: fitted}
+    asked = list(filter(is_agent, wanted(source.get(name, fitted))))
     assets = {asset.name: context.get(asset).version for check in slow.checks for asset in check.assets}
 
     def answer(run: Run) -> Answer:
@@ -187,6 +194,10 @@ def fusion(outcome: str, context: Context) -> Scorer:
             raise NotAssessed("The fusion gave no probability.")
         raise (CheckFailed if reasons[0].failed else NotAssessed)(reasons[0].reason)
 
+    def cost(run: Run) -> Cost:
+        case = strategies.case_of(run.chart, context)
+        return reduce(Cost.plus, (Cost(*strategies.estimate(case, one, outcome)) for one in asked), Cost())
+
     def cautions(members: Sequence[Member]) -> Iterator[str]:
         yield f"The fusion was fitted at this site. {_IN_SAMPLE}"
         yield from _training_data(outcome, context, members)
@@ -194,11 +205,19 @@ def fusion(outcome: str, context: Context) -> Scorer:
     version = " ".join(f"{name}={v}" for name, v in sorted((in_force | assets).items()))
     thresholds = _card_thresholds(outcome, context)
     return Scorer(
-        "fusion", outcome, version, answer, "Fusion", thresholds=thresholds, waits=True, cautions=cautions
+        "fusion",
+        outcome,
+        version,
+        answer,
+        "Fusion",
+        thresholds=thresholds,
+        waits=True,
+        cost=cost,
+        cautions=cautions,
     )
 
 
-@tool(repeatable=True)
+@Tool
 def _latest_scores(run: Run) -> ChestScores:
     """What the chest check read first."""
     chest_xray.chest_xray(run)

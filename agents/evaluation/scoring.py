@@ -10,7 +10,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from importlib.metadata import version
 from math import inf
@@ -67,8 +67,8 @@ def score_cohort(
             if result:
                 done.append((member, result))
                 progress(len(done))
-    weights, finished = _weights(cohort, [member for member, _ in done]), [member for member, _ in done]
-    sets = []
+    finished = [member for member, _ in done]
+    weights, sets = _weights(cohort, finished), []
     for place, scorer in enumerate(scorers):
         rows = tuple(
             Prediction(
@@ -103,7 +103,8 @@ def estimate_cost(
         run = Run(chart, context=context)
         for place, key in work.keys(member, chart).items():
             if (cost := scorers[place].cost) and journal.get(key) is None:
-                costs[place] = costs[place].plus(cost(run))
+                with suppress(NotAssessed):
+                    costs[place] = costs[place].plus(cost(run))
     return [Cost(*(round(n * len(cohort.members) / len(looked_at)) for n in cost)) for cost in costs]
 
 
@@ -157,10 +158,11 @@ class _Work:
             if self.scorers[place].waits and len(silences) >= _SILENCES:
                 reached[place] = silences[-1]
                 continue
-            reached[place] = found = _reach(self.scorers[place], run)
+            found, silent = _reach(self.scorers[place], run)
+            reached[place] = found
             if not found.retry:
                 self._journal.add(keys[place], found)
-            if found.retry and not found.calls and self.scorers[place].waits:
+            if silent:
                 silences.append(found)
             elif self.scorers[place].waits and found.status != "abstained":
                 silences, replied = [], True
@@ -169,25 +171,32 @@ class _Work:
         return _Done(chart.as_of, groups, reached)
 
 
-def _reach(scorer: Scorer, shared: Run) -> Reached:
-    """The scorers of one patient share their tools' results, and nothing else."""
+def _reach(scorer: Scorer, shared: Run) -> tuple[Reached, bool]:
+    """With whether a server was down. One patient's scorers share their tools' results, and nothing else.
+
+    Only a language model's own bad answer is a final failure: to ask until it is good would flatter it.
+    """
+    error: Exception | None = None
     run = dataclasses.replace(shared, trajectory=Trajectory(), findings=[], versions={})
     try:
         score, probability, details = scorer.answer(run)
         reached = Reached(score, score if probability is None else probability, details=dict(details))
     except NotAssessed as reason:
         reached = Reached(status="abstained", reason=str(reason))
-    except Exception as error:
-        reached = Reached(status="failed", reason=_why(error), retry=not isinstance(error, CheckFailed))
+    except Exception as raised:
+        reached, error = Reached(status="failed", reason=_why(raised)), raised
     turns = [step for step in run.trajectory if isinstance(step, ModelTurn)]
     replies = [turn.reply for turn in turns if turn.reply]
-    return replace(
+    lost = isinstance(error, TryLater) or any(turn.error and not turn.too_long for turn in turns)
+    final = error is None or (isinstance(error, CheckFailed) and bool(turns))
+    reached = replace(
         reached,
         calls=len(replies),
         tokens_in=sum(reply.tokens_in for reply in replies),
         tokens_out=sum(reply.tokens_out for reply in replies),
-        retry=reached.retry or any(turn.error and not turn.too_long for turn in turns),
+        retry=lost or not final,
     )
+    return reached, lost and not replies
 
 
 def _why(error: Exception) -> str:

@@ -12,7 +12,7 @@ from agents.core.context import Context
 from agents.core.errors import BadSetting, CheckFailed, MissingData, NotAssessed, TryLater
 from agents.core.model import LANGUAGE_MODEL, VISION_MODEL
 from agents.core.run import Run
-from agents.core.tool import tool
+from agents.core.tool import Tool
 from agents.evaluation.cohorts import LabelledCohort, Member
 from agents.evaluation.predictions import Details
 from agents.evaluation.scorers import Answer, Cost, Scorer
@@ -58,10 +58,7 @@ def strategy_scorer(
         return Answer(made.score, details=_details(made))
 
     def cost(run: Run) -> Cost:
-        try:
-            return Cost(*strategies.estimate(seen(run), strategy.name, outcome, shown, limits))
-        except NotAssessed:
-            return Cost()
+        return Cost(*strategies.estimate(seen(run), strategy.name, outcome, shown, limits))
 
     def cautions(members: Sequence[Member]) -> Iterator[str]:
         yield "An agent's score is no probability until calibrated. It is judged here as if it were one."
@@ -131,7 +128,7 @@ def text_baseline(cohort: LabelledCohort, outcomes: Sequence[str], context: Cont
     return [scorer(outcome) for outcome in outcomes]
 
 
-@tool(repeatable=True)
+@Tool
 def _case(run: Run) -> Case:
     """The stay's modalities, gathered once for all the strategies."""
     return case_of(run.chart, run.context)

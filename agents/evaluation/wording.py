@@ -72,7 +72,7 @@ def reading(found: Performance) -> Iterator[str]:
     yield f"It predicts {predicted:.1%} on average, and {observed.value:.1%} had the outcome. {verdict}"
     if found.slope and found.slope.excludes(1) and found.auroc and (found.auroc.low or 0) > 0.5:
         yield (
-            "Its probabilities are too extreme: high ones too high for the low ones."
+            "Its probabilities are too extreme: they vary more than the risk does."
             if found.slope.value < 1
             else "Its probabilities are too timid: they vary less than the risk does."
         )

@@ -43,7 +43,7 @@ _PAPERS = Limits()
 _REQUESTS_AT_ONCE = 4
 _PROGRESS_SECONDS = 5
 _COUNT = click.IntRange(1)
-_OPTIONS = (
+_OPTIONS: tuple[Callable[[Any], Any], ...] = (
     click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
     click.option(
         "--outcomes",

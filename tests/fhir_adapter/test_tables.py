@@ -76,3 +76,10 @@ def test_text_that_a_spreadsheet_would_run_or_alter_is_written_as_text_and_read_
     table = write_table(["name", "dose_unit"], [(text, -1) for text in texts])
     assert table.splitlines()[1:] == [f"'{text},-1" for text in texts]
     assert [row.cells["name"] for row in read(table)] == texts
+
+
+def test_one_of_several_columns_is_enough_and_a_row_knows_which_it_has(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Stay,Died\na,Yes\nb,n/a\n")
+    first, second = read_table(path, [("patient", "stay"), "died"])
+    assert first.headings == {"stay": "Stay", "died": "Died"}
+    assert (first.cells["patient"], first.truth("died"), second.truth("died")) == ("", True, None)
