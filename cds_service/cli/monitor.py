@@ -67,6 +67,7 @@ def _threshold_options(function: Callable[..., None]) -> Callable[..., None]:
 @click.pass_context
 def command(
     ctx: click.Context,
+    /,
     ehr: str | None,
     days: int,
     since: str | None,
@@ -83,7 +84,7 @@ def command(
         if any(ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE for name in ctx.params):
             raise click.UsageError(f"Put the options after `{ctx.invoked_subcommand}`.")
         return
-    settings, failed = current_settings(), False
+    settings, now, failed = current_settings(), datetime.now(UTC), False
     with opened_store(settings) as store:
         with store.database.reading() as connection:
             recorded = tenants_with_runs(connection)
@@ -91,7 +92,7 @@ def command(
         if ehr:
             names = [ehr if ehr in names else load_tenant(settings, ehr).name]
         for name in names:
-            window = Window(datetime.now(UTC) - timedelta(days), _time(since, settings, name))
+            window = Window(now, now - timedelta(days), _time(since, settings, name))
             report = monitor(store, name, window, Thresholds(**limits), _progress)
             if as_json:
                 print_json(report)

@@ -108,7 +108,7 @@ def _print_inputs(out: Console, inputs: Drift, named: set[str], everything: bool
     out.print("Inputs", style="bold")
     dates = " to ".join(map(str, dict.fromkeys((inputs.first, inputs.last))))
     out.print(
-        f"  {counted(inputs.charts, 'chart')} of {counted(inputs.patients, 'patient')}, as of {dates}. "
+        f"  {counted(inputs.charts, 'chart')} of {counted(inputs.patients, 'patient')}, as of {dates}.\n  "
         f"{sum(row.compared for row in inputs.inputs)} of {counted(len(inputs.inputs), 'input')} could be "
         f"searched for a change{'' if everything else '; --inputs lists them'}."
     )

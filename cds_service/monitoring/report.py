@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -27,10 +27,12 @@ __all__ = ["Report", "Window", "monitor"]
 
 _CHART_PIPELINES = ("review", "discharge", "orders")
 """Each fetches other results, so only one is compared with itself: the first of these that ran."""
+_QUIET = timedelta(days=7)
 _LEVELS = ("alarm", "notice", "unknown")
 
 
 class Window(NamedTuple):
+    now: datetime
     since: datetime
     """Inputs and cards are of the runs recorded from then on. Calibration is of all."""
     split: datetime | None = None
@@ -87,7 +89,7 @@ def monitor(
         charts, thresholds, training_inputs(load_model()) if charts.in_icu.any() else {}, window.split
     )
     cards, on_cards = logs.usage.report(thresholds)
-    signals = [*inputs.signals, *on_models, *on_cards, *_on_record(logs.counts, bool(courses))]
+    signals = [*inputs.signals, *on_models, *on_cards, *_on_record(logs, bool(courses))]
     signals.sort(key=lambda signal: _LEVELS.index(signal.level))
     levels = {signal.level for signal in signals if signal.subject != "rare-inputs"}
     return Report(
@@ -107,6 +109,7 @@ def monitor(
 class _Logs:
     def __init__(self, window: Window) -> None:
         self.window = window
+        self.last_run = window.since
         self.calibration, self.usage = CalibrationLog(), UsageLog()
         self.inputs: dict[str, InputLog] = defaultdict(InputLog)
         self.counts: Counter[str] = Counter()
@@ -132,6 +135,7 @@ class _Logs:
                 if run.sealed_at < self.window.since:
                     continue
                 recent.add(run.id)
+                self.last_run = max(self.last_run, run.sealed_at)
                 episodes = {(f.id, f.key): f.episode for f in brief.result.findings}
                 quiet = ((held.id, held.key) for held in brief.withheld if held.why == "silent")
                 silent |= {(*which, episodes.get(which)) for which in quiet}
@@ -179,7 +183,11 @@ def _predictions(run: Entry, brief: Brief) -> Iterator[Prediction]:
         )
 
 
-def _on_record(counts: Counter[str], predicted: bool) -> Iterator[Signal]:
+def _on_record(logs: _Logs, predicted: bool) -> Iterator[Signal]:
+    counts = logs.counts
+    if counts["runs"] and logs.window.now - logs.last_run > _QUIET:
+        message = f"No run has been recorded since {logs.last_run:%Y-%m-%d}, so nothing is known of today."
+        yield Signal("unknown", "stale", "record", message)
     if counts["unreadable"]:
         message = f"Stored records that are damaged or changed, and were left out: {counts['unreadable']:,}."
         yield Signal("alarm", "unreadable", "record", message)

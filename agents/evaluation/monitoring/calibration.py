@@ -100,8 +100,9 @@ class CalibrationLog:
                 judged.append(name)
         counts, enough = self._counts[key], _events(pooled) >= FEWEST_EVENTS
         return Course(
-            *key,
-            in_use,
+            model=key[0],
+            version=key[1],
+            in_use=in_use,
             **{name: counts[name.replace("_", "-")] for name in _COUNTED},
             periods=periods[::-1],
             judged_months=judged[::-1] if enough else [],

@@ -35,7 +35,7 @@ _LEAST_RATIO = 1.5
 _RARE = 0.1
 _NEW = 0.1
 """A code or a unit is new if it was once at most this share as common as it is now."""
-_NO_CAUSE = "another method, or other patients?"
+_NO_CAUSE = "another unit or method, or other patients?"
 _MAP_IT = "Map it: see `chartside codes`."
 _WHY = {
     "no-unit": "they have no unit",

@@ -1,20 +1,22 @@
 """A table of outcomes that arrived later. Unlike a cohort's, it says which stay each is of, and when."""
 
-import re
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from agents.evaluation.monitoring.joining import Outcome
 from agents.evaluation.outcomes import ID_ALIASES, LONG_STAY_DAYS, id_in
+from fhir_adapter.table_times import read_times
 from fhir_adapter.tables import BadTable, Row, read_table
-from fhir_adapter.times import BadDate, parse_time
 
 __all__ = ["Reported", "read_reported"]
 
-_ONE_DIGIT_HOUR = re.compile(r" (\d):")
+_Span = tuple[datetime | None, datetime | None]
+"""A time's first instant and, for a bare date, its last."""
+
+_END_OF_DAY = time(23, 59, 59)
 _IDS = ("patient", "stay", "id")
 _OUTCOMES = ("died", "hospital_days", "long-stay", "dementia", "discharged")
 _OPTIONAL = ("encounter", "admitted", "dementia_date")
@@ -39,10 +41,12 @@ def read_reported(path: Path, now: datetime, zone: str = "UTC") -> list[Reported
     """Raises BadTable, also for two rows of one stay that disagree."""
     rows: list[Reported] = []
     seen: dict[tuple[str, str, tuple[str, ...]], tuple[int, Outcome]] = {}
-    for row in read_table(path, (_IDS, _OUTCOMES), _OPTIONAL, _ALIASES):
+    table = list(read_table(path, (_IDS, _OUTCOMES), _OPTIONAL, _ALIASES))
+    times = (_spans(table, column, now, zone) for column in ("admitted", "discharged", "dementia_date"))
+    for row, admitted, discharged, last_seen in zip(table, *times, strict=True):
         patient = id_in(row, next(column for column in _IDS if column in row.headings))
-        stay = _stay(row, now, zone)
-        outcomes = (*_of_stay(row, stay), *_dementia(row, now, zone))
+        stay = _stay(row, admitted[0], *discharged)
+        outcomes = (*_of_stay(row, stay), *_dementia(row, last_seen[0]))
         for outcome in outcomes:
             line, earlier = seen.setdefault((patient, outcome.model, outcome.stay), (row.line, outcome))
             if earlier != outcome:
@@ -56,8 +60,7 @@ def read_reported(path: Path, now: datetime, zone: str = "UTC") -> list[Reported
     return rows
 
 
-def _stay(row: Row, now: datetime, zone: str) -> Outcome:
-    admitted, (ended, ended_by) = _time(row, "admitted", now, zone)[0], _time(row, "discharged", now, zone)
+def _stay(row: Row, admitted: datetime | None, ended: datetime | None, ended_by: datetime | None) -> Outcome:
     if admitted and ended and (ended_by or ended) < admitted:
         raise BadTable(f"{row.where}: discharged is before admitted.")
     days = None if row.blank("hospital_days") else row.number("hospital_days")
@@ -76,23 +79,16 @@ def _of_stay(row: Row, stay: Outcome) -> Iterator[Outcome]:
         yield stay.of("long-stay", long)
 
 
-def _dementia(row: Row, now: datetime, zone: str) -> Iterator[Outcome]:
+def _dementia(row: Row, ended: datetime | None) -> Iterator[Outcome]:
     if (diagnosed := row.truth("dementia")) is not None:
-        yield Outcome("dementia-risk", diagnosed, ended=_time(row, "dementia_date", now, zone)[0])
+        yield Outcome("dementia-risk", diagnosed, ended=ended)
 
 
-def _time(row: Row, column: str, now: datetime, zone: str) -> tuple[datetime | None, datetime | None]:
-    """Its first instant and, for a bare date, its last."""
-    if row.blank(column):
-        return None, None
-    try:
-        span = parse_time(_ONE_DIGIT_HOUR.sub(r"T0\1:", row.cells[column]), ZoneInfo(zone))
-    except BadDate:
-        span = None
-    if span is None or span.precision not in ("time", "day"):
-        raise BadTable(
-            f"{row.where}: {column} must be written like 2026-03-01 08:00: 01/03/2026 can be read two ways."
-        )
-    if span.first > now:
-        raise BadTable(f"{row.where}: {column} is in the future. Leave it empty until it has happened.")
-    return span.first, None if span.precision == "time" else span.last
+def _spans(rows: Sequence[Row], column: str, now: datetime, zone: str) -> Iterator[_Span]:
+    for row, last in zip(rows, read_times(rows, column, zone), strict=True):
+        local = last and last.astimezone(ZoneInfo(zone))
+        bare = local is not None and local.time() == _END_OF_DAY
+        first = datetime.combine(local.date(), time(), local.tzinfo) if local and bare else last
+        if first and first > now:
+            raise BadTable(f"{row.where}: {column} is in the future. Leave it empty until it has happened.")
+        yield first and first.astimezone(UTC), last.astimezone(UTC) if last and bare else None

@@ -155,6 +155,13 @@ def test_cards_are_counted_by_alert_with_the_last_answer_and_never_a_comment(ser
     assert reports("--overridden", "0.95")["local"]["status"] == "incomplete"
 
 
+def test_a_record_that_has_gone_quiet_says_so(service):
+    service.now = datetime.now(UTC) - timedelta(days=30)
+    service.cards(chart("p1"))
+    assert "No run has been recorded since" in run().stdout
+    assert json.loads(run("--days", "7", "--json").stdout)["runs"] == 0
+
+
 def test_a_damaged_run_is_an_alarm_and_costs_no_other(service):
     service.cards(in_icu("p1"))
     with service.store.database.writing() as connection:

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 from agents.evaluation.monitoring.calibration import CalibrationLog
 from agents.evaluation.monitoring.joining import Joined, Outcome, Prediction, join
+from agents.evaluation.monitoring.outcome_table import read_reported
 from agents.evaluation.monitoring.signals import Thresholds
 from tests.builders import NOW
 
@@ -105,3 +106,10 @@ def test_a_month_of_which_only_the_deaths_are_known_is_not_judged():
 def test_a_version_that_was_replaced_is_shown_and_raises_nothing():
     courses, signals = report(("a", 3, everyone), ("b", 1, everyone), in_use="b")
     assert ([(c.version, c.in_use) for c in courses], signals) == ([("a", False), ("b", True)], [])
+
+
+def test_a_bare_date_of_death_leaves_out_that_days_predictions_and_keeps_the_day_befores(tmp_path):
+    (tmp_path / "t.csv").write_text("patient;admitted;discharged;died\np1;28.02.2026;02.03.2026;yes\n")
+    [row] = read_reported(tmp_path / "t.csv", day(9), "Europe/Berlin")
+    assert joined([predicted(0, 12)], *row.outcomes) == [(0.2, "known", True)]
+    assert joined([predicted(0, 16)], *row.outcomes) == [(0.2, "too-late", None)]
