@@ -47,12 +47,12 @@ _PATIENCE_MS = 30_000
 
 
 @contextmanager
-def launched_chromium(program):
+def launched_chromium(program, *flags):
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
+        browser = playwright.chromium.launch(executable_path=program, args=[*_FLAGS, *flags])
         yield browser
         browser.close()
 

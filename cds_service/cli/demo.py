@@ -25,7 +25,7 @@ from cds_service.cli.printing import card_rows, console, print_json, print_rows
 from cds_service.demo import SAMPLES, Sample, hook_request, loading
 from cds_service.demo.chest import archive_of, chest_sample, radiograph
 from cds_service.demo.ehr import ISSUER, Ehr, NoAnswer, make_keys, read_key
-from cds_service.demo.service import Running, imaging_settings, running, users_variables
+from cds_service.demo.service import Running, imaging_settings, model_settings, running, users_variables
 from cds_service.hooks.cards import EXTENSION
 from cds_service.hooks.services import SERVICES
 from imaging.errors import BackendUnavailable
@@ -62,26 +62,32 @@ def _as_samples(ctx: click.Context, param: click.Parameter, names: tuple[str, ..
 @click.option(
     "--imaging", is_flag=True, help="Add a patient with a chest radiograph. Needs the imaging extra."
 )
+@click.option(
+    "--llm", is_flag=True, help="Use your [llm] and [speech] settings, so that the app can be asked."
+)
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8000, or a free one if that is taken.")
 @click.option(
     "--ehr-port", type=click.IntRange(0, 65535), help="The sample EHR's. Default: 8001, or a free one."
 )
 @json_option
 @click.pass_context
-def command(ctx: click.Context, imaging: bool, port: int | None, ehr_port: int | None, as_json: bool) -> None:
+def command(
+    ctx: click.Context, imaging: bool, llm: bool, port: int | None, ehr_port: int | None, as_json: bool
+) -> None:
     """Start the service, send it hooks for seven synthetic patients, and print their cards.
 
-    It reads none of your settings, except the chest model's with --imaging. Its record is deleted when it
-    ends. In a terminal it keeps serving, with a sample EHR to open in a browser, until Ctrl-C, unless
-    --json is given.
+    In a terminal it then serves a sample EHR, to open in a browser, until Ctrl-C, unless --json is given.
+    It reads none of your settings, except the models' with --imaging and --llm. Its record is deleted
+    when it ends.
     """
     if ctx.invoked_subcommand:
         return
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
-    samples, settings, archive = list(SAMPLES.values()), "", None
+    samples, archive = list(SAMPLES.values()), None
+    settings = model_settings(current_settings()) if llm else ""
     if imaging:
-        settings = _with_chest_model()
+        settings += _with_chest_model()
         archive = ctx.with_resource(archive_of(radiograph(datetime.now(UTC))))
         samples.append(chest_sample(archive))
     listener = ctx.with_resource(_listener(port))

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from agents.core.errors import BadSetting
 from cds_service.demo.ehr import CLIENT_ID
 
 if TYPE_CHECKING:
@@ -35,8 +36,26 @@ def imaging_settings(users: "Settings") -> str:
     """The user's own [imaging], so that weights are fetched once if at all, with the stand-in allowed."""
     table = users.imaging.model_dump(mode="json", exclude_none=True)
     table |= {"allow_stand_in": True, "weights_dir": str(users.weights_dir.expanduser().absolute())}
-    lines = [f"imaging.{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()]
-    return "".join(lines) + "jobs.time_limit_seconds = 840  # the first job may download weights\n"
+    return f"imaging = {_toml(table)}\njobs.time_limit_seconds = 840  # the first job may download weights\n"
+
+
+def model_settings(users: "Settings") -> str:
+    """The user's own [llm] and [speech], which cost nothing until they are asked. Raises BadSetting."""
+    if users.llm is None:
+        raise BadSetting("--llm needs an [llm] table in your settings. See docs/language-models.md.")
+    tables = users.model_dump(mode="json", include={"llm", "speech"}, exclude_none=True)
+    tables["findings"] = {"workup": {"mode": "off"}}
+    return "".join(f"{name} = {_toml(table)}\n" for name, table in tables.items())
+
+
+def _toml(value: object) -> str:
+    """A JSON value as inline TOML, which has no null."""
+    if isinstance(value, dict):
+        pairs = (f"{_toml(key)} = {_toml(item)}" for key, item in value.items() if item is not None)
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 @contextmanager

@@ -14,6 +14,10 @@ _SHORT = {
     "Oxygen saturation by pulse oximetry": "Oxygen saturation",
     "Inhaled oxygen concentration": "Inhaled oxygen",
     "Glasgow coma score total": "Glasgow coma score",
+    "Urine albumin/creatinine ratio": "Urine ACR",
+    "Alanine aminotransferase": "ALT",
+    "Arterial oxygen pressure": "PaO₂",
+    "Arterial carbon dioxide pressure": "PaCO₂",
     "Body temperature": "Temperature",
 }
 

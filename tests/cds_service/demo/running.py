@@ -7,6 +7,7 @@ import select
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,10 +32,12 @@ def in_a_terminal(*arguments):
         [CHARTSIDE, "demo", "--port", "0", *arguments], stdout=theirs, stderr=theirs
     ) as process:
         try:
-            printed = b""
+            printed, deadline = b"", time.monotonic() + 300
             while b"Open the sample EHR" not in printed.rpartition(b"\n")[0]:
-                assert select.select([ours], [], [], 300)[0], printed
-                printed += os.read(ours, 65536)
+                assert process.poll() is None, printed
+                assert time.monotonic() < deadline, printed
+                if select.select([ours], [], [], 1)[0]:
+                    printed += os.read(ours, 65536)
             yield process, re.sub(r"\x1b\[[0-9;]*m", "", printed.decode(errors="replace"))
         finally:
             process.kill()

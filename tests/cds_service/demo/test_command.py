@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import time
+import tomllib
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,8 @@ import pytest
 
 from cds_service.cli import demo
 from cds_service.demo import SAMPLES
+from cds_service.demo.service import model_settings
+from cds_service.settings import Settings
 from tests.cds_service.demo.running import CHARTSIDE, answering, in_a_terminal, run
 from tests.servers.programs import free_port
 from tests.service import ids
@@ -93,6 +96,14 @@ def test_a_taken_port_is_passed_over_unless_it_was_asked_for(monkeypatch):
             assert (result.exit_code, f"Choose another {option}" in result.stderr) == (2, True)
 
 
+def test_the_users_models_reach_the_demo_unchanged_and_nothing_else_does():
+    extra = {"stop": ["\n", 'é"'], "a.b": {"on": False}}
+    endpoint = {"base_url": "http://127.0.0.1:8080/v1", "model": "m"}
+    users = Settings(llm=endpoint | {"extra_body": extra}, speech=endpoint, silent=True)
+    copied = Settings(**tomllib.loads(model_settings(users)))
+    assert (copied.llm, copied.speech, copied.silent) == (users.llm, users.speech, False)
+
+
 @pytest.mark.parametrize("name", ["ward", "WARD", "demo-ward"])
 def test_a_printed_request_gets_its_card(service, name):
     body = json.loads(run("request", name).stdout)
@@ -124,6 +135,7 @@ def test_a_request_can_be_for_another_service_and_have_no_prefetch():
             ("call", "http://127.0.0.1:1", "--fhir-server", "http://127.0.0.1:1", "--keys", "."),
             "no private.jwk",
         ),
+        (("--llm",), "needs an [llm] table"),
         (("load", "localhost:8080"), "must begin with https:// or http://"),
     ],
 )

@@ -4,6 +4,7 @@
 
 const byId = (id) => document.getElementById(id);
 const panel = byId("panel");
+const unanswered = new Set();
 let sending = Promise.resolve();
 let nextLook, noticeEnds, openedBy;
 
@@ -30,7 +31,6 @@ function show(page) {
 }
 
 async function send(form, body) {
-  if (!form.isConnected) return; // a second click on what the first has replaced
   form.setAttribute("aria-busy", "true");
   try {
     const response = await fetch(location.pathname, { method: "POST", body });
@@ -84,7 +84,9 @@ if (panel) {
     event.preventDefault();
     const body = new URLSearchParams(new FormData(event.target, event.submitter));
     const form = event.target;
-    sending = sending.then(() => send(form, body));
+    if (unanswered.has(String(body))) return; // a double click
+    unanswered.add(String(body));
+    sending = sending.then(() => send(form, body)).then(() => unanswered.delete(String(body)));
   });
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a[data-panel]");
