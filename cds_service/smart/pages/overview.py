@@ -135,7 +135,7 @@ def _gaps(chart: Chart) -> list[str]:
 
 def _set_aside(chart: Chart, reasons: dict[str, str]) -> list[str]:
     """What was meant to be used and could not be. At a past time, later results are simply not there yet."""
-    counts = Counter(item.reason for item in chart.set_aside if chart.live or item.reason != "future")
+    counts = Counter[str](item.reason for item in chart.set_aside if chart.live or item.reason != "future")
     return [
         f"{counted(counts[reason], 'item')} {words}" for reason, words in reasons.items() if counts[reason]
     ]
