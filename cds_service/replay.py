@@ -46,7 +46,7 @@ def replay(run: Assessment, settings: Settings, tenant: str) -> Replayed:
         raise CannotReplay("It read images, which the record does not hold.")
     assets = site_assets(settings, next((ehr for ehr in settings.ehr if ehr.name == tenant), None))
     own = {check.id for check in repeated.checks}  # a hook also shows the slow lane's results
-    calibrations = versions_used(then.versions)
+    calibrations = (run.request.calibrations or {}) | versions_used(then.versions)
     assets[CALIBRATIONS.name] = _calibrations(calibrations, settings, tenant)
     if run.pipeline == fusion.NAME:
         assets[fusion.SOURCES.name] = fusion.RecordedSources(then.steps)

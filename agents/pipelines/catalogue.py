@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from datetime import timedelta
 from functools import cache
 
+from msgspec.structs import replace
+
 from agents.core.check import Check
 from agents.core.context import Context, Site
 from agents.core.errors import BadDeclaration, BadSetting, NotApplicable, Silenced, nearest
 from agents.core.pipeline import Pipeline
-from agents.core.run import Run
+from agents.core.run import Request, Run
 from agents.pipelines import checks
 from agents.pipelines.checks import chest_xray, workup
 from agents.pipelines.fusion import risks as fusion
+from agents.risk.calibration import pinned
 from agents.tools.state import STATE_NEEDS, STATES, patient_state
 from fhir_adapter.needs import Needs
 
@@ -62,7 +65,7 @@ def pipeline(name: str) -> Pipeline:
             name, _VERSION, "slow", own, _gate, needs, chest_xray.select, "imaging", chest_xray.start
         )
     if name == "workup":
-        return Pipeline(name, _VERSION, "slow", own, _gate, needs, workup.select, start=workup.start)
+        return Pipeline(name, _VERSION, "slow", own, _gate, needs, workup.select, start=_start_workup)
     if name in ("differential", "message"):  # asked about a text, which no state of the patient's silences
         return Pipeline(name, _VERSION, "fast", own, lambda run: None, needs)
     if name == "review":
@@ -90,6 +93,11 @@ def load_assets(context: Context) -> None:
     for check in all_checks().values():
         for asset in check.assets:
             context.get(asset)
+
+
+def _start_workup(run: Run) -> Request:
+    """A workup may quote a risk, so another calibration makes another job."""
+    return replace(workup.start(run), calibrations=pinned(run, *all_checks()).calibrations or None)
 
 
 def _gate(run: Run) -> None:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from scipy.special import expit, logit
 from sqlalchemy import update
@@ -10,7 +11,7 @@ from sqlalchemy import update
 from agents.core.context import Context
 from agents.core.run import Request
 from agents.pipelines.catalogue import pipeline
-from agents.pipelines.fusion.sources import agent_version
+from agents.pipelines.fusion.sources import ENCODER, Encoder, agent_version
 from agents.risk.calibration import CALIBRATIONS, Head, Held
 from agents.risk.heads import word_features
 from agents.tools.cognition.risk import MODEL as DEMENTIA
@@ -22,12 +23,13 @@ from cds_service.store import schema
 from cds_service.store.calibrations import CalibrationStore
 from tests.agents.pipelines.checks.test_chest_xray import NEW, Reader
 from tests.agents.pipelines.checks.test_icu_risk import SHOCKED, WELL, stay
-from tests.builders import NOW, ago, bundle, chart_of, condition, findings, observation, patient
+from tests.builders import NOW, ago, bundle, chart_of, condition, findings, observation, patient, why_not
 from tests.calibrations import calibration, curve, fusion
 from tests.cds_service.test_cli import AT, lines, run
 from tests.radiographs import imaging_study
-from tests.servers.scripted_llm import raw
+from tests.servers.scripted_llm import call, raw
 from tests.service import Client, about, hook, ids
+from tests.workups import answer
 
 DEATH = "icu-mortality"
 SICK, QUIET = stay(SHOCKED, hours=30), stay(WELL, hours=50)
@@ -176,6 +178,17 @@ def test_only_a_calibrated_chest_label_of_the_same_model_gets_a_probability(base
     assert ("Recalibrated at this site" in found.notes[0]) == applied
 
 
+def test_a_workup_that_quoted_a_recalibrated_risk_replays_after_a_roll_back(start_service, llm):
+    llm.script(call("rule_findings"), answer())
+    service = start_service(llm=llm.settings())
+    store = activate(service, calibration(DEATH))
+    service.cards(hook(*SICK, observation("potassium", 7.1)))
+    assert (work(service), "base rate 29%" in str(llm.requests[1])) == (1, True)
+    store.roll_back("local", DEATH, NOW)
+    workup = service.store.runs.load("local", service.store.runs.latest("local", 1)[0].id).assessment
+    assert (workup.pipeline, replay(workup, service.runtime.settings, "local").differences) == ("workup", [])
+
+
 def test_a_chest_job_is_for_one_calibration():
     made = calibration("chest-xray", curves={})
     request = pipeline("chest").request(chart_of(NEW), Context(assets={CALIBRATIONS.name: Held(made)}), ())
@@ -263,3 +276,16 @@ def test_text_and_image_are_fused_as_far_as_they_were_there_by_hour_48():
     assert drivers(recorded=900, taken=10)[0] == {"History on admission", "Chest radiograph"}
     late, notes = drivers(recorded=20, taken=1)
     assert (late, "No chest radiograph in the first 48 h." in notes) == (set(), True)
+
+
+def test_text_can_be_read_by_the_sites_embedding_model_and_by_no_other():
+    def embed(text):
+        return np.array(["Age: 70" in text, 0.0])
+
+    def fused(name):
+        embed.name = name
+        made = fusion({"summary:encoder": Head(-2.1972, {"0": 1.0}, 0.1, "first")}, ("summary:encoder",))
+        return held("fusion", QUIET, made, **{ENCODER.name: Encoder(lambda: embed)})
+
+    assert ("History on admission", 1.0) in [(d.text, d.effect) for d in fused("first").findings[0].drivers]
+    assert "has changed since the fit" in why_not(fused("second"), DEATH)
