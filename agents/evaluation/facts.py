@@ -12,6 +12,7 @@ from agents.core import toolbox
 from agents.core.errors import BadCall, NotAssessed
 from agents.core.run import Run
 from agents.core.wording import listed, quantity
+from agents.evaluation.templates import BENCHMARK, Templates
 from agents.knowledge.drugs.formulary import FORMULARY
 from agents.knowledge.drugs.tables import items
 from agents.tools.calculators.answer import span
@@ -65,13 +66,19 @@ class Fact(Struct, frozen=True):
     calls: tuple[Call, ...]
     unit: str = ""
     choices: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
+    """What each call finds, where there are several."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.steps or (self.phrase,)
 
 
 class Facts:
     """Draws facts of one chart at random. Every method may raise Unaskable."""
 
-    def __init__(self, run: Run, random: Random) -> None:
-        self._run, self._chart, self._random = run, run.chart, random
+    def __init__(self, run: Run, random: Random, templates: Templates = BENCHMARK) -> None:
+        self._run, self._chart, self._random, self._templates = run, run.chart, random, templates
 
     def reading(self, concept: str | None = None) -> Fact:
         """A result. One of a named concept is an earlier one, and differs from the latest."""
@@ -91,27 +98,23 @@ class Facts:
         if not shown or (which != "latest" and quantity(meant) == quantity(results[0])):
             raise Unaskable
         label = _lowered(CONCEPTS[name].label)
-        phrases = {
-            "latest": (f"the latest {label}", f"the most recent {label}", f"the last recorded {label}"),
-            "previous": (f"the {label} before the latest one", f"the second most recent {label}"),
-        }.get(which) or (
-            f"the {which} of the last {_COUNTS[count]} {label} values",
-            f"the {which} {label} among its {_COUNTS[count]} latest readings",
-        )
+        templates = self._templates
+        phrases = {"latest": templates.latest, "previous": templates.previous}.get(which, templates.extreme)
         age = self._chart.as_of - results[-1].time
         days = self._one_of([days for days in _SPANS if age <= timedelta(days=days)][:1])
         call = Call(_LOOK_UPS[CONCEPTS[name].section], {"about": [name], "days": days, "each": count})
         if meant.source not in str(self._make(call)):
             raise Unaskable
-        return Fact(self._one_of(phrases), shown[1], (call,), shown[2])
+        phrase = self._one_of(phrases).format(label=label, which=which, count=_COUNTS.get(count))
+        return Fact(phrase, shown[1], (call,), shown[2])
 
     def tally(self) -> Fact:
         """How many results of one test the chart holds."""
         name = self._one_of(sorted(n for n, results in self._chart.measurements.items() if len(results) > 1))
         label = _lowered(CONCEPTS[name].label)
-        phrases = (f"the number of {label} results in the whole chart", f"the count of all {label} readings")
+        phrase = self._one_of(self._templates.tally).format(label=label)
         call = Call("run_sql", {"sql": f"SELECT name, count(*) AS count FROM results WHERE name = '{name}'"})
-        return Fact(self._one_of(phrases), str(len(self._chart.results(name))), (call,))
+        return Fact(phrase, str(len(self._chart.results(name))), (call,))
 
     def score(self, hops: int, name: str | None = None) -> Fact:
         """A calculator's result. Each hop beyond the first fetches an input that changes it."""
@@ -131,11 +134,13 @@ class Facts:
         if not isinstance(result.value, int | float):
             raise Unaskable
         phrase = f"the {self._one_of(names)}"
+        steps = (*(need for fact in given.values() for need in fact.needs), phrase)
         if given:
-            how = self._one_of(("worked out with", "calculated from", "using"))
+            how = self._one_of(self._templates.using)
             phrase += f" {how} {listed([fact.phrase for fact in given.values()])}"
         calls = (*(call for fact in given.values() for call in fact.calls), call)
-        return Fact(phrase, span(result.value, result.value), calls, result.unit * (result.unit != "1"))
+        unit = result.unit * (result.unit != "1")
+        return Fact(phrase, span(result.value, result.value), calls, unit, steps=steps)
 
     def treatment(self) -> Fact:
         """Of three drugs for a diagnosis, the one that is ruled out, or the one that is not."""
@@ -144,17 +149,14 @@ class Facts:
         found = self._make(call)
         fit = [option.drug for option in found.options if option.concern == "none" and "+" not in option.drug]
         unfit = [option.drug for option in found.ruled_out if "+" not in option.drug]
-        odd, rest, verbs = self._one_of(
-            [
-                (fit, unfit, ("passes the safety checks", "raises no safety warning for this patient")),
-                (unfit, fit, ("the safety checks rule out", "raises a safety warning for this patient")),
-            ]
+        odd, rest, phrases = self._one_of(
+            [(fit, unfit, self._templates.fit), (unfit, fit, self._templates.unfit)]
         )
         if len(rest) < 2:
             raise Unaskable
         answer = self._one_of(odd)
         choices = sorted([answer, *self._random.sample(rest, 2)])
-        phrase = f"the drug for {diagnosis}, out of {listed(choices)}, that {self._one_of(verbs)}"
+        phrase = self._one_of(phrases).format(diagnosis=diagnosis, drugs=listed(choices))
         return Fact(phrase, answer, (call,), choices=tuple(choices))
 
     def conflict(self) -> Fact:
@@ -171,11 +173,8 @@ class Facts:
         grave = [h.summary.lower() for h in hazards if h.severity in _GRAVE]
         if len(culprits) != 1 or len(names := culprits.pop()) != 1 or not any(names[0] in s for s in grave):
             raise Unaskable
-        phrases = (
-            f"the current drug that speaks against starting {new}",
-            f"the current drug that clashes with {new}",
-        )
-        return Fact(self._one_of(phrases), names[0], (call,), choices=tuple(choices))
+        phrase = self._one_of(self._templates.conflict).format(drug=new)
+        return Fact(phrase, names[0], (call,), choices=tuple(choices))
 
     def _make(self, call: Call) -> Any:
         try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from cds_service.cli import train_chest
+from cds_service.cli import train_agent, train_chest, train_diagnosis, train_export
 from fhir_adapter.importers.stays import BadDataset
 from fhir_adapter.tables import BadTable
 
@@ -22,7 +22,11 @@ def command() -> None:
     """Fit a model."""
 
 
+command.add_command(train_agent.command)
 command.add_command(train_chest.command)
+command.add_command(train_diagnosis.command)
+command.add_command(train_export.model)
+command.add_command(train_export.trajectories)
 
 
 @command.command("icu")

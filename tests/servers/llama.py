@@ -3,7 +3,6 @@
 To run it yourself: python -m tests.servers.llama [--model NAME] [--quantise Q4_0] [--port 8080]
 """
 
-import json
 import shutil
 import signal
 import subprocess
@@ -63,60 +62,18 @@ def _gguf(model: str, kind: str) -> Path:
     if not path.exists():
         from huggingface_hub import snapshot_download
 
+        from agents.training.gguf_file import write_gguf
+
         quantise = _program("llama-quantize")
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             whole, small = Path(scratch, "whole.gguf"), Path(scratch, "small.gguf")
-            _convert(Path(snapshot_download(model, allow_patterns=_FILES)), whole)
+            write_gguf(Path(snapshot_download(model, allow_patterns=_FILES)), whole)
             done = subprocess.run([quantise, whole, small, kind], capture_output=True, text=True, check=False)
             if done.returncode:
                 raise ProgramFailed(f"llama-quantize failed. Its log:\n{done.stderr[-2000:]}")
             shutil.move(small, path)
     return path
-
-
-def _convert(source: Path, target: Path) -> None:
-    """SmolLM2's safetensors as GGUF. conda-forge's llama.cpp comes without its converter."""
-    import gguf
-    import numpy as np
-
-    config = json.loads((source / "config.json").read_text())
-    layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
-    writer = gguf.GGUFWriter(target, "llama")
-    writer.add_block_count(layers)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads)
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    tokens, _, kinds = zip(*gguf.vocab.BpeVocab(source).all_tokens(), strict=True)
-    special = {t["id"] for t in json.loads((source / "tokenizer.json").read_bytes())["added_tokens"]}
-    writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if n in special else k for n, k in enumerate(kinds)])
-    gguf.SpecialVocab(source, load_merges=True).add_to_gguf(writer, quiet=True)
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    rotated = {"q_proj": heads, "k_proj": config["num_key_value_heads"]}
-    with gguf.utility.SafetensorsLocal(source / "model.safetensors") as tensors:
-        for name, tensor in tensors.items():
-            assert tensor.dtype == "BF16", f"{name} is {tensor.dtype}, and only BF16 is converted."
-            bits = tensor.mmap_bytes().view(np.uint16).reshape(tensor.shape)
-            # transformers keeps each head's rotary pairs in two halves; llama.cpp interleaves them.
-            if count := rotated.get(name.split(".")[-2]):
-                bits = bits.reshape(count, 2, -1, bits.shape[1]).swapaxes(1, 2).reshape(bits.shape)
-            renamed = names.get_name(name, try_suffixes=(".weight",))
-            if bits.ndim == 1:
-                writer.add_tensor(renamed, (bits.astype(np.uint32) << 16).view(np.float32))
-            else:
-                writer.add_tensor(renamed, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-    writer.close()
 
 
 @click.command()

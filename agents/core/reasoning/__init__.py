@@ -1,1 +1,1 @@
-"""One reasoning loop over the toolbox, in any of three wire protocols."""
+"""One reasoning loop over the toolbox, in any of four wire protocols."""

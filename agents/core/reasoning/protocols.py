@@ -118,7 +118,35 @@ class React:
         return Message("user", f"Observation: {text}")
 
 
-WIRES: Mapping[WireProtocol, Wire] = {"tools": Native(), "tokens": Tokens(), "react": React()}
+class Compact(React):
+    """For a model that was trained on its tools, and so needs only a reminder of each.
+
+    Results come without resource ids, at some 35 tokens each, and without a calculator's sums and source.
+    The model cites R1, and the checks and the record have the whole result.
+    """
+
+    _ID = r"[A-Z][A-Za-z]+/[\w.-]+"
+    _IDS = re.compile(rf" \[(?:(?:typed/[^,\]\n]+|{_ID})(?:, )?)+\]|; {_ID}(?:, {_ID})*(?=\))")
+    _WORKING = re.compile(r"\nWorking(?:\n  .*)+|\nSource: .*")
+
+    def instructions(self, tools: Tools) -> str:
+        described = (
+            f"{' '.join(tool.description.split()).partition('. ')[0]}\nAction: {tool.name} {_example(tool)}"
+            for tool in tools
+        )
+        return "\n".join([*described, 'Write "Thought:", then one "Action:". Or write "Answer:".'])
+
+    def result(self, call: ToolRequest, text: str) -> Message:
+        text = self._WORKING.sub("", text) if call.name == "calculate" else text
+        return Message("user", self._IDS.sub("", text))
+
+
+WIRES: Mapping[WireProtocol, Wire] = {
+    "tools": Native(),
+    "tokens": Tokens(),
+    "react": React(),
+    "compact": Compact(),
+}
 
 _TURN_MARK = re.compile(
     r"^(\W*(?:Thought|Action|Action Input|Observation|(?:Final )?Answer|System|Assistant|User)|R\d+):",
