@@ -21,6 +21,8 @@ _REGISTERED_LATE = timedelta(hours=12)
 """An admission may be dated this long after the ICU stay began."""
 _SAME_ADMISSION = timedelta(days=1)
 """An outcome with an admission time and no end is for an ICU stay that began within this."""
+_SAME_STAY = timedelta(days=90)
+"""A later discharge that names no stay may as well end another one, which had no prediction."""
 _HORIZON = timedelta(days=YEARS * 365.25)
 
 
@@ -86,7 +88,9 @@ def join(predictions: Iterable[Prediction], outcomes: Sequence[Outcome]) -> Iter
             yield Joined(prediction, "waiting")
             continue
         outcome = max(fitting, key=lambda o: (bool(o.stay), o.received or prediction.at))
-        if not outcome.stay and len({p.began for p in stays if _is_for(outcome, p)}) > 1:
+        several = len({p.began for p in stays if _is_for(outcome, p)}) > 1
+        distant = prediction.began and outcome.ended and outcome.ended - prediction.began > _SAME_STAY
+        if not outcome.stay and (several or distant):
             yield Joined(prediction, "ambiguous")
         elif (prediction.version, outcome) not in counted:  # a return to the ICU is the same hospital stay
             counted.add((prediction.version, outcome))

@@ -113,3 +113,9 @@ def test_a_bare_date_of_death_leaves_out_that_days_predictions_and_keeps_the_day
     [row] = read_reported(tmp_path / "t.csv", day(9), "Europe/Berlin")
     assert joined([predicted(0, 12)], *row.outcomes) == [(0.2, "known", True)]
     assert joined([predicted(0, 16)], *row.outcomes) == [(0.2, "too-late", None)]
+
+
+def test_a_death_months_later_needs_its_admission_named_to_count_for_a_stay():
+    assert joined([predicted(0)], Outcome(DEATH, True, ended=day(150))) == [(0.2, "ambiguous", None)]
+    assert joined([predicted(0)], Outcome(DEATH, True, None, day(0), day(150))) == [(0.2, "known", True)]
+    assert joined([predicted(0)], Outcome(DEATH, True, None, day(140), day(150))) == [(0.2, "waiting", None)]
