@@ -20,9 +20,11 @@ from fhir_adapter.needs import Needs
 from fhir_adapter.sections import SECTIONS, Gap
 from fhir_adapter.timeline import Patient
 
-__all__ = ["consulted", "every_result", "finding_place", "own_run", "typed"]
+__all__ = ["LEFT_OUT", "consulted", "every_result", "finding_place", "own_run", "typed"]
 
 Name = Literal["differential", "message"]
+
+LEFT_OUT = Gap("partial", "the clinician chose to leave them out")
 
 _YEAR = timedelta(days=365)
 
@@ -46,11 +48,13 @@ def typed(name: str) -> str:
     return request.form.get(name, "").replace("\r\n", "\n").replace("\0", "").strip()
 
 
-def consulted(visit: Visit, name: Name, asked: Request) -> Assessment:
+def consulted(visit: Visit, name: Name, asked: Request, with_results: bool = True) -> Assessment:
     """Run it on the chart as it stands, and record it. An emergency in the text does not wait for the EHR."""
-    needs = Needs.union(pipeline(name).needs, _HISTORY, _RESULTS[name])
+    needs = Needs.union(pipeline(name).needs, _HISTORY, *[_RESULTS[name]] * with_results)
     try:
         chart = visit.chart(needs)
+        if not with_results:
+            chart = replace(chart, gaps=chart.gaps | {"vitals": LEFT_OUT, "labs": LEFT_OUT})
     except ChartUnavailable:
         patient_id, gap = visit.launch.patient_id, Gap("unavailable", "the EHR did not give the chart")
         chart = replace(

@@ -19,7 +19,7 @@ from cds_service.assessment import Assessment
 from cds_service.consultation import report_as_json, told_more
 from cds_service.language_model import speech_target
 from cds_service.smart import stops
-from cds_service.smart.pages.consulting import consulted, finding_place, own_run, typed
+from cds_service.smart.pages.consulting import LEFT_OUT, consulted, finding_place, own_run, typed
 from cds_service.smart.pages.outline import Outliner
 from cds_service.smart.pages.showing import refuse_if_silent
 from cds_service.smart.visit import current_visit
@@ -64,9 +64,10 @@ def go_on(run_id: str) -> ResponseReturnValue:
     except ValueError as error:
         return _result(run, report, str(error)), 422
     asked = told_more(asked, report, typed("text"), visit.tenant.context)
-    if asked == run.request:
+    with_results = "without-results" not in request.form
+    if (asked, with_results) == (run.request, _has_results(run)):
         return _result(run, report, "Answer a question, or add what else you know."), 422
-    return _round(asked)
+    return _round(asked, with_results)
 
 
 @routes.post("/speech")
@@ -85,9 +86,13 @@ def speech() -> Response:
         return json_response({"problem": str(error)}, 422)
 
 
-def _round(asked: Request) -> ResponseReturnValue:
-    run = consulted(current_visit(), "differential", asked)
+def _round(asked: Request, with_results: bool = True) -> ResponseReturnValue:
+    run = consulted(current_visit(), "differential", asked, with_results)
     return redirect(url_for(".result", run_id=run.id), 303)
+
+
+def _has_results(run: Assessment) -> bool:
+    return run.chart.gaps.get("labs") != LEFT_OUT
 
 
 def _report(run: Assessment) -> Report:
@@ -146,6 +151,10 @@ def _result(run: Assessment, report: Report, problem: str = "") -> str:
         model_trouble=report.model.reason if report.model and report.model.reason != NO_MODEL else "",
         place=finding_place(run, "differential"),
         outliner=Outliner(run),
+        rests_on_results=any(
+            own.present and own.source.startswith("Observation/") for own in report.findings
+        ),
+        has_results=_has_results(run),
         problem=problem,
         listening=_can_listen(),
     )

@@ -15,12 +15,13 @@ import msgspec
 from flask import url_for
 
 from agents.core import wording
+from agents.core.finding import Probability
 from cds_service.assessment import Assessment
 from cds_service.jobs.progress import tool_title
 from cds_service.smart.pages.templating import clock, source_places
 from fhir_adapter.codes import ICD10CM, LOINC, RXNORM, SNOMED, Coded
 from fhir_adapter.concepts import CONCEPTS
-from fhir_adapter.timeline import Item, Measurement
+from fhir_adapter.timeline import Item, Measurement, Observation, Patient
 
 __all__ = ["Node", "Outliner", "Span", "kind_of"]
 
@@ -94,7 +95,20 @@ class Outliner:
         item = self._items[place]
         if isinstance(item, Measurement) and item.concept in CONCEPTS:
             return Span(self._result(item), self.url(source))
-        return Span(self.name(item), self.url(source))
+        value = _value(item) if isinstance(item, Observation) else ""
+        return Span(
+            f"{self.name(item)}: {wording.shortened(value, 60)}" if value else self.name(item),
+            self.url(source),
+        )
+
+    def record(self, item: Item) -> Node:
+        """All of it but a patient's identifiers, among which are social security and passport numbers."""
+        fields = msgspec.to_builtins(item)
+        hidden = {"source", "identifiers", "number", "comparator", "unit", "answer"}
+        if isinstance(item, Patient) and item.born == item.born_by:
+            hidden.add("born_by")
+        value = {"value": _value(item)} if isinstance(item, Observation) else {}
+        return self.outline(value | {name: own for name, own in fields.items() if name not in hidden})
 
     def name(self, item: Item | Measurement) -> str:
         if isinstance(item, Measurement):
@@ -128,7 +142,7 @@ class Outliner:
         items = [self._node(item) for item in value if item not in _EMPTY and self._room > 0]
         left_out = sum(item not in _EMPTY for item in value) - len(items)
         words = [item.spans[0] for item in items if len(item.spans) == 1]
-        if len(words) == len(items) and all(len(word.text) <= _SHORT for word in words):
+        if len(words) == len(items) and all(word.url or len(word.text) <= _SHORT for word in words):
             between = Span("; " if any("," in word.text for word in words) else ", ")
             spans = [span for word in words for span in (between, word)][1:]
             return Node(spans or [Span("Nothing" * (not left_out))], left_out=left_out)
@@ -152,6 +166,9 @@ class Outliner:
             case {"codes": [{"code": _}, *_]} if value.keys() <= {"codes", "text"}:
                 with suppress(msgspec.ValidationError):
                     return Span(_coded(msgspec.convert(value, Coded)))
+            case {"value": _, "low": _, "high": _, "base_rate": _} if len(value) == 4:
+                with suppress(msgspec.ValidationError):
+                    return Span(wording.estimate(msgspec.convert(value, Probability)))
             case {"text": str(text)} if len(value) == 1:
                 return Span(text)
             case [str(source), str(concept), str(), int() | float(), *_] if concept in CONCEPTS:
@@ -184,6 +201,11 @@ class Outliner:
                 yield from (Span(text[end : found.start()]), Span(found[0], url))
                 end = found.end()
         yield Span(text[end:])
+
+
+def _value(item: Observation) -> str:
+    amount = "" if item.number is None else f"{item.comparator or ''}{item.number:.10g} {item.unit}".strip()
+    return ", ".join(filter(None, (amount, item.answer.label)))
 
 
 def _coded(coded: Coded) -> str:

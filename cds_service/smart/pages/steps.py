@@ -28,23 +28,16 @@ from agents.core.wording import capital, counted, listed, number
 from cds_service.assessment import Assessment
 from cds_service.jobs.progress import tool_title
 from cds_service.smart.pages.outline import Node, Outliner, Span
+from cds_service.smart.pages.overview import record_title
 from cds_service.smart.pages.templating import check_title
 from fhir_adapter.sections import SECTION_LABELS
 
-__all__ = ["Describer", "Entry", "Part", "run_title"]
+__all__ = ["Describer", "Entry", "Part"]
 
 _NOTICEABLE_MS = 100
-_RUNS = {
-    "review": "Chart review",
-    "orders": "Order check",
-    "discharge": "Discharge review",
-    "chest": "Chest radiograph reading",
-    "workup": "Language-model workup",
-    "ask": "Question",
-}
 _OUTCOMES = {
     "found": ("Result", "info"),
-    "nothing-found": ("Nothing found", "none"),
+    "nothing-found": ("No finding", "none"),
     "not-assessed": ("Not assessed", "empty"),
     "failed": ("Failed", "failed"),
     "off": ("Switched off", "empty"),
@@ -98,10 +91,6 @@ class Entry:
         return f"{number(self.milliseconds / 1000, 1)} s"
 
 
-def run_title(pipeline: str) -> str:
-    return _RUNS.get(pipeline) or capital(pipeline.replace("-", " "))
-
-
 class Describer:
     """`room` is about the most values to show of an input or a result."""
 
@@ -124,7 +113,9 @@ class Describer:
                 )
             case SlowLaneAsked():
                 status = _SLOW.get(step.state, (capital(step.state), "empty"))
-                return Entry(place, run_title(step.pipeline), "A run of its own, in the background", status)
+                return Entry(
+                    place, record_title(step.pipeline), "A run of its own, in the background", status
+                )
             case ModelTurn():
                 return self._turn(place, step)
             case WorkupBegan():

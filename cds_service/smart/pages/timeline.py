@@ -20,6 +20,7 @@ from agents.core.trajectory import (
 )
 from agents.core.wording import capital
 from agents.pipelines import catalogue
+from agents.tools.problems import problem_entries
 from agents.tools.state import STATES, comfort_care
 from cds_service.assessment import Assessment
 from cds_service.smart.pages.steps import Describer, Entry
@@ -80,6 +81,8 @@ def timeline(run: Assessment, silent: Collection[str]) -> Timeline:
                 line.workup = _workup(before, entry, describe, _diagnoses(run))
                 continue
             entry.children = [describe(*placed) for placed in before]
+            if last.outcome == "nothing-found" and any(_is_on_problem_list(step) for _, step in before):
+                entry.remark = "It is on the problem list already."
         elif isinstance(last, SlowLaneAsked):
             line.slow.append((last, entry))
         elif before:
@@ -157,6 +160,12 @@ def _workup(steps: Sequence[Placed], ended: Entry, describe: Describer, names: d
                 (workup.attempts[-1].entries if workup.attempts else ended.children).append(entry)
     ended.children += inner
     return workup
+
+
+def _is_on_problem_list(step: Step) -> bool:
+    """A diagnosis that is known gets no finding, which must not read as its absence."""
+    listed = step.result if isinstance(step, ToolCalled) and step.tool == problem_entries.name else ()
+    return any(entry.get("active") for entry in listed or ())
 
 
 def _diagnoses(run: Assessment) -> dict[str, str]:

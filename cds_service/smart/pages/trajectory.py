@@ -2,7 +2,6 @@
 
 import math
 
-import msgspec
 from flask import Blueprint, render_template, url_for
 
 from agents.core.wording import quantity
@@ -10,16 +9,15 @@ from cds_service.assessment import Assessment
 from cds_service.smart import stops
 from cds_service.smart.pages.outline import Outliner, Span, kind_of
 from cds_service.smart.pages.showing import refuse_if_silent, shown_findings, silent_checks
-from cds_service.smart.pages.steps import Describer, run_title
+from cds_service.smart.pages.steps import Describer
 from cds_service.smart.pages.timeline import Timeline, heard_steps, is_unheard, timeline
 from cds_service.smart.visit import Visit, current_visit
-from cds_service.store.jobs import Job
+from cds_service.store.jobs import QUESTION, Job
 from cds_service.store.runs import Header
 from fhir_adapter.concepts import CONCEPTS
 from fhir_adapter.timeline import Measurement
 
 routes = Blueprint("trajectory", __name__)
-routes.add_app_template_filter(run_title)
 
 _HEADERS = 100
 _OTHER_RUNS = 6
@@ -34,16 +32,15 @@ def trajectory(run_id: str) -> str:
     line = timeline(run, silent)
     _link_findings(visit, run, line)
     _link_slow_runs(visit, line)
-    job = visit.runtime.store.jobs.that_made(visit.tenant.name, visit.patient_key, run.id)
     headers = [header for header in visit.headers(_HEADERS) if not is_unheard(header.pipeline, silent)]
     return render_template(
         "trajectory.html",
         run=run,
         chart=run.chart,
         line=line,
-        home=_home(run, job),
+        home=own_page(run) or Span("Findings", url_for("smart.app.overview.run", run_id=run.id)),
         via=_VIA.get(run.caller.via, f"The EHR ({run.caller.via})"),
-        starter=_starter(headers, job),
+        starter=_starter(headers, _maker(visit, run)),
         others=[header for header in headers if header.id != run.id][:_OTHER_RUNS],
     )
 
@@ -69,11 +66,6 @@ def source(run_id: str, place: int) -> str:
     reference = items[place].source
     own = [item for item in items if item.source == reference]
     results = [item for item in own if isinstance(item, Measurement) and item.concept in CONCEPTS]
-    fields = (
-        {k: v for k, v in msgspec.to_builtins(item).items() if k != "source"}
-        for item in own
-        if not isinstance(item, Measurement)
-    )
     return render_template(
         "source.html",
         run=run,
@@ -82,7 +74,7 @@ def source(run_id: str, place: int) -> str:
         kind=kind_of(reference),
         name=", ".join(dict.fromkeys(map(outliner.name, own))),
         results=[(result, _around(run, result)) for result in results],
-        records=[outliner.outline(given) for given in fields],
+        records=[outliner.record(item) for item in own if not isinstance(item, Measurement)],
         set_aside=[item for item in run.chart.set_aside if item.source == reference],
         citing={n: f for n, f in shown_findings(visit, run).items() if reference in f.sources},
         outliner=outliner,
@@ -131,22 +123,22 @@ def _link_slow_runs(visit: Visit, line: Timeline) -> None:
         entry.opened = bool(entry.links)
 
 
-def _home(run: Assessment, job: Job | None) -> Span:
-    """The page that shows what the run came to."""
-    if run.pipeline == "differential":
-        return Span("Differential", url_for("smart.app.differential.result", run_id=run.id))
-    if run.pipeline == "message":
-        return Span("Message", url_for("smart.app.message.result", run_id=run.id))
-    if run.pipeline == "ask" and job:
-        return Span("Answer", url_for("smart.app.ask.question", job_id=job.id))
-    if job:
-        return Span("Overview", url_for("smart.app.overview.home"))
-    return Span("Findings", url_for("smart.app.overview.run", run_id=run.id))
+@routes.app_template_global()
+def own_page(run: Assessment) -> Span | None:
+    """Where a question, a differential or a message is shown whole."""
+    if run.pipeline in ("differential", "message"):
+        return Span(run.pipeline.capitalize(), url_for(f"smart.app.{run.pipeline}.result", run_id=run.id))
+    job = _maker(current_visit(), run) if run.pipeline == QUESTION else None
+    return Span("Answer", url_for("smart.app.ask.question", job_id=job.id)) if job else None
+
+
+def _maker(visit: Visit, run: Assessment) -> Job | None:
+    return visit.runtime.store.jobs.that_made(visit.tenant.name, visit.patient_key, run.id)
 
 
 def _starter(headers: list[Header], job: Job | None) -> Header | None:
     """The review that queued a slow run, which was sealed at the instant that it asked."""
-    if job is None or job.pipeline == "ask":
+    if job is None or job.pipeline == QUESTION:
         return None
     return next(
         (h for h in reversed(headers) if h.pipeline == "review" and h.sealed_at == job.asked_at), None

@@ -43,6 +43,15 @@ def test_the_differential_uses_the_chart_and_is_this_patients_alone(app, ehr):
     assert [r.status_code for r in (other.get(theirs), other.post(theirs), app.get(wrong_kind))] == [404] * 3
 
 
+def test_results_that_outweigh_the_complaint_can_be_left_out(app):
+    url, page = sent(app, "/differential", text="Short of breath since this morning, with sharp chest pain")
+    assert ("Leave out results" in page.text, "Potassium 6.8" in page.text) == (True, True)
+    url, page = sent(app, url, **{"without-results": "on"})
+    assert ("were left out" in page.text, "Potassium 6.8" in page.text) == (True, False)
+    assert "Pulmonary embolism" in page.text
+    assert "Potassium 6.8" in sent(app, url)[1].text
+
+
 def test_each_round_keeps_what_was_told_and_later_words_correct_earlier_ones(app, ehr):
     app = other_patients(app, ehr)
     url, page = sent(app, "/differential", text="Headache since yesterday, no fever")

@@ -3,16 +3,15 @@
 import json
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agents.core.trajectory import Step, ToolCalled
+from agents.core.trajectory import ToolCalled
 from cds_service.demo import SAMPLES
 from cds_service.smart.visit import Visit
-from tests.builders import NOW, blood_pressure
+from tests.builders import NOW, blood_pressure, observation, patient
 from tests.consultations import MARKUP, latest_run, link, other_patients, words, work
 from tests.launches import launched
 from tests.servers.scripted_llm import call, completion
@@ -35,7 +34,14 @@ def with_steps(monkeypatch, *steps):
 
 def test_a_rules_working_is_in_the_ehrs_units_and_leads_to_its_sources(open_app, ehr):
     app = open_app(timezone="Europe/Paris")
-    run = reviewed(app, ehr, *KIDNEY, note(f"Seen. {MARKUP}"), blood_pressure(120, 80, id="bp"))
+    who = patient(identifier=[{"system": "http://hl7.org/fhir/sid/us-ssn", "value": "999-00-1234"}])
+    more = (
+        who,
+        note(f"Seen. {MARKUP}"),
+        blood_pressure(120, 80, id="bp"),
+        observation("0000-0", "<5", "U/L", id="odd"),
+    )
+    run = reviewed(app, ehr, *KIDNEY, *more)
     page = app.get(f"{run}/trajectory")
     assert "Baseline Creatinine 88 µmol/L, 26 Feb 2026, 09:00" in words(page)
     assert "ICU mortality risk Not assessed Not in an ICU." in words(page)
@@ -45,6 +51,7 @@ def test_a_rules_working_is_in_the_ehrs_units_and_leads_to_its_sources(open_app,
     items = [item.source for item in latest_run(app).chart.items()]
     pages = {name: words(app.get(f"{run}/sources/{place}")) for place, name in enumerate(items)}
     assert f"Seen. {MARKUP}" in pages["DocumentReference/n1"]
+    assert ("Value <5 U/L" in pages["Observation/odd"], "999-00" in pages["Patient/p1"]) == (True, False)
     assert "20 mg once a day" in pages["MedicationRequest/m1"]
     assert ("120 mmHg" in pages["Observation/bp"], "80 mmHg" in pages["Observation/bp"]) == (True, True)
     other = other_patients(app, ehr)
@@ -60,11 +67,11 @@ def test_parallel_trajectories_show_their_vote_and_what_was_withheld_but_no_thou
     thought = completion({"content": dissent, "reasoning_content": "A private musing"})
     llm.script(call("notes"), wrong, wrong, thought, dissent, wrong)
     hooks = reviewed(app, ehr, *KIDNEY, note(MARKUP))
-    assert "Language-model workup Under way" in words(app.get(f"{hooks}/trajectory"))
+    assert "Workup Under way" in words(app.get(f"{hooks}/trajectory"))
     app.service.wait(minutes=1)
     work(app)
     before = app.get(f"{hooks}/trajectory")
-    assert "Language-model workup Done since" in words(before)
+    assert "Workup Done since" in words(before)
     page = app.get(link(before, "Its steps"))
     said = words(page)
     assert "Trajectory 1 Broad Shown Put first: Acute kidney failure, unspecified (N17.9)" in said
@@ -85,9 +92,16 @@ def test_a_strategys_agents_and_polls_are_steps_too(open_app, ehr, llm):
     assert re.search(r"Chose a strategy .*Language model \(\w.*Polled round 1 Agreed .*N17\.9", said)
 
 
+def test_a_known_diagnosis_does_not_read_as_absent(open_app, ehr):
+    app = open_app()
+    run = reviewed(app, ehr, *SAMPLES["icu"].record(NOW).resources)
+    page = launched(app.service, ehr.url, patient="demo-icu").get(f"{run}/trajectory")
+    assert "Acute kidney injury No finding It is on the problem list already." in words(page)
+
+
 def test_a_silent_risk_leaves_no_trace_in_the_tool_that_it_shares(open_app, ehr):
     app = open_app(findings={"long-stay": {"mode": "silent"}, "aki": {"mode": "silent"}})
-    icu = [own for own in SAMPLES["icu"].record(NOW).resources if own["resourceType"] != "Location"]
+    icu = SAMPLES["icu"].record(NOW).resources
     run, app = reviewed(app, ehr, *icu), launched(app.service, ehr.url, patient="demo-icu")
     steps = latest_run(app).result.steps
     place = {step.tool: n for n, step in enumerate(steps) if isinstance(step, ToolCalled)}
@@ -109,7 +123,6 @@ def test_a_new_kind_of_step_and_a_long_odd_result_can_still_be_read(open_app, eh
     class Consulted(Struct, tag="second-look", tag_field="step"):
         colleague_said: str
 
-    assert Consulted not in get_args(Step)
     app = open_app()
     run = reviewed(app, ehr, *KIDNEY[:1])
     odd = [{"n": n, "at": "9999-99-99T00:00:00Z", "of": ["a", "sodium", "never", 1]} for n in range(100)]
