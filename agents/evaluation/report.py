@@ -302,7 +302,9 @@ def _on_models(models: Sequence[ModelReport]) -> Iterator[str]:
     firsts = {model.predictions.outcome: model for model in reversed(models)}
     for outcome, first in reversed(firsts.items()):
         labels = Counter(row.label for row in first.predictions.scored)
-        if labels and min(labels[True], labels[False]) < _ENOUGH_EVENTS:
+        if len(labels) == 1:
+            yield f"Those scored for {outcome} are of one class only, so there is no AUROC. Score more."
+        elif labels and min(labels[True], labels[False]) < _ENOUGH_EVENTS:
             yield (
                 f"{'' if len(firsts) == 1 else f'For {outcome}: '}{labels[True]:,} had the outcome and "
                 f"{labels[False]:,} did not. With under {_ENOUGH_EVENTS} of either, trust only the "

@@ -233,9 +233,7 @@ def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool)
     except KeyboardInterrupt:
         click.echo(f"\nStopped. The answers so far are in {given.out}: the same command goes on.", err=True)
         raise SystemExit(130) from None
-    sample = Sample.of(
-        group, sets, ", ".join(path.resolve().name for path in given.paths[:3]), given.seed, present
-    )
+    sample = Sample.of(group, sets, _source(given.paths), given.seed, present)
     troubles = _troubles(group, sets)
     report = build_report(sets, sample, given.thresholds, given.seed, troubles)
     write_report(report, given.out)
@@ -293,16 +291,23 @@ def _spent(cost: Cost) -> str:
 
 
 def _progress(total: int) -> Callable[[int], None]:
-    started = last = monotonic()
+    """The pace is counted from its first line, which comes after the start-up and any saved answers."""
+    last, first = monotonic(), (0.0, 0)
 
     def tell(done: int) -> None:
-        nonlocal last
+        nonlocal last, first
         if (now := monotonic()) - last >= _PROGRESS_SECONDS and done < total:
-            left = timedelta(seconds=round((now - started) / done * (total - done)))
-            click.echo(f"{done:,} of {total:,} done, about {left} left", err=True)
-            last = now
+            left = timedelta(seconds=round((now - first[0]) / (done - first[1]) * (total - done)))
+            click.echo(f"{done:,} of {total:,} done" + f", about {left} left" * bool(first[1]), err=True)
+            last, first = now, first if first[1] else (now, done)
 
     return tell
+
+
+def _source(paths: Sequence[Path]) -> str:
+    """A folder's name, never a file's, which may be a patient's."""
+    folders = [path if path.is_dir() else path.parent for path in map(Path.resolve, paths)]
+    return ", ".join(list(dict.fromkeys(folder.name for folder in folders))[:3])
 
 
 def _troubles(group: LabelledCohort, sets: Sequence[Predictions]) -> list[str]:
