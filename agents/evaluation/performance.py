@@ -217,7 +217,7 @@ def _estimates(
 
 def _bins(cases: Cases, own: _Array) -> Iterator[Bin]:
     """Up to ten, of about equal size, lowest first. Equal predictions are never parted."""
-    wanted = min(max(len(cases.p) // 25, 2), 10)
+    wanted = min(max(len(cases.p) // 50, 2), 10)
     edges = np.append(cases.ties, len(cases.p))
     cuts = np.unique(edges[np.searchsorted(edges, np.linspace(0, len(cases.p), wanted + 1))])
     for start, end in reversed(list(pairwise(cuts))):

@@ -170,7 +170,7 @@ def _calibration(bins: Sequence[Bin], before: Sequence[Bin], curve: _Curve) -> P
     axes = _Axes(edge, edge)
     lines, dots = [axes.line("guide", "Perfect", (0, edge), (0, edge))], []
     for style, label, found in (
-        ("other", "Before calibration", before),
+        ("other", "Before", before),
         ("own", "After" * bool(before), bins),
     ):
         if found:

@@ -40,10 +40,7 @@ __all__ = ["ICU_ABLATIONS", "Answer", "Cost", "Scorer", "chest_label", "fusion",
 ICU_ABLATIONS = (("vitals",), ("vitals", "labs"))
 """Sections of the chart. The ICU models also read assessments, such as the GCS."""
 
-_IN_SAMPLE = (
-    "If it was fitted on any of these patients, the figures flatter it: `chartside calibrate` gives those "
-    "on held-out patients."
-)
+_IN_SAMPLE = "If it was fitted on any of these patients, the figures flatter it: see its own held-out ones."
 
 
 class Answer(NamedTuple):

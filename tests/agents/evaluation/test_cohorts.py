@@ -8,15 +8,17 @@ from agents.core.context import Context
 from agents.core.errors import CheckFailed, TryLater
 from agents.evaluation.cohorts import open_cohort
 from agents.evaluation.journal import Journal
-from agents.evaluation.scorers import Answer, Scorer, chest_label, supervised
+from agents.evaluation.scorers import Answer, Scorer, chest_label, fusion, supervised
 from agents.evaluation.scoring import score_cohort
-from agents.risk.calibration import CALIBRATIONS, Calibration, Curve, Held, expit, logit
+from agents.risk.calibration import CALIBRATIONS, Head, Held, expit, logit
 from agents.tools.radiographs import CHEST_READER
 from fhir_adapter.tables import BadTable
 from tests.agents.pipelines.checks.test_chest_xray import Reader
 from tests.agents.pipelines.checks.test_cognition import score
 from tests.agents.risk.invented import write_invented_stays
 from tests.builders import NOW, ago, blood_pressure, bundle, icu_encounter, observation, patient
+from tests.calibrations import calibration, curve
+from tests.calibrations import fusion as fitted_fusion
 from tests.radiographs import imaging_study
 
 DEATH = ("icu-mortality",)
@@ -40,12 +42,6 @@ def opened(table, outcomes=DEATH, **options):
 
 def by_id(predictions):
     return {row.id: row for row in predictions.rows}
-
-
-def calibration(model, base, curve_of, *weights):
-    curve = Curve(weights, ((0.0,) * len(weights),) * len(weights), ((0, 0.1),))
-    facts = {"patients": 1, "events": 1, "method": "", "verdict": "better", "comparisons": ()}
-    return Held(Calibration(model=model, base=base, curves={curve_of: curve}, **facts).sealed())
 
 
 @pytest.fixture(scope="module")
@@ -138,13 +134,23 @@ def test_a_crash_on_one_chart_costs_that_chart_and_does_not_quote_it(stays):
 
 
 def test_the_sites_calibration_gives_the_probability_and_the_raw_score_is_kept(stays):
-    base = supervised("icu-mortality", Context()).version
-    context = Context(assets={CALIBRATIONS.name: calibration(*DEATH, base, *DEATH, -1.0, 1.0, 0.0)})
+    context = Context(assets={CALIBRATIONS.name: Held(calibration("icu-mortality", -1.0))})
     cohort = open_cohort([stays], DEATH, sample=3)
     [found] = score_cohort(cohort, [supervised("icu-mortality", context)], context)
     assert found.calibration in found.warnings[0]
     assert [row.probability for row in found.scored] == pytest.approx(
         [expit(logit(row.score) - 1) for row in found.scored], abs=1e-4
+    )
+
+
+def test_the_fusion_in_force_is_scored_beside_the_icu_model(stays):
+    fitted = fitted_fusion({"summary": Head(1.0, {}, 0.5, "words 1")}, ("summary",))
+    context = Context(assets={CALIBRATIONS.name: Held(fitted)})
+    scorers = [supervised("icu-mortality", context), fusion("icu-mortality", context)]
+    alone, fused = score_cohort(open_cohort([stays], DEATH, sample=3), scorers, context)
+    assert fused.scored
+    assert [row.probability for row in fused.scored] == pytest.approx(
+        [expit(logit(row.score) + 1) for row in alone.scored], abs=1e-4
     )
 
 
@@ -160,7 +166,7 @@ def test_the_dementia_model_is_asked_at_each_rows_own_time():
 
 def test_chest_labels_share_one_reading_and_a_failed_archive_is_tried_again():
     reader = Reader(a=["Effusion"], b=[], c=TryLater("The archive is down."), d=CheckFailed("Refused."))
-    local = calibration("chest-xray", "torchxrayvision abc", "Effusion", -1.0, 1.0)
+    local = Held(calibration("chest-xray", base="torchxrayvision abc", curves={"Effusion": curve(-1, 1)}))
     context = Context(assets={CHEST_READER.name: reader, CALIBRATIONS.name: local})
     for name in "abcd":
         chart(name, imaging_study("1.2", id=name))
