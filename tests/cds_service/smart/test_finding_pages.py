@@ -9,11 +9,23 @@ from agents.risk.calibration import Head
 from cds_service.smart.pages.plots import Line, Plot, Point
 from cds_service.store.calibrations import CalibrationStore
 from tests.agents.pipelines.checks.test_icu_risk import SHOCKED, stay
-from tests.builders import NOW, ago, blood_pressure, findings, medication, observation, patient, review
+from tests.builders import (
+    NOW,
+    ago,
+    blood_pressure,
+    bundle,
+    draft,
+    findings,
+    medication,
+    observation,
+    patient,
+    review,
+)
 from tests.calibrations import calibration, fusion
 from tests.cds_service.smart.clinic import png, words
 from tests.launches import launched
 from tests.radiographs import imaging_study, radiology_report
+from tests.service import about, hook
 
 
 def series(concept, *values, unit=None, days=1):
@@ -85,6 +97,16 @@ def test_a_finding_with_nothing_to_plot_has_its_evidence_and_options(open_clinic
     assert 'class="plot"' not in markup
     assert markup.count("/sources/") == 2
     assert "Options" in markup
+
+
+def test_an_order_check_has_its_overview_and_a_page_that_offers_the_change(open_clinic):
+    clinic = open_clinic(medication("warfarin"))
+    request = hook(*clinic.resources, hook="order-sign", fhirServer=clinic.fhir.url)
+    request["context"]["draftOrders"] = bundle(draft("ibuprofen"), draft("zzqx"))
+    card = clinic.service.cards(request, "/cds-services/order-check")[0]
+    record = f"/runs/{about(card)['trajectory']}"
+    assert re.search("Order check .* This review is incomplete.* .zzqx.", clinic.text(record))
+    assert "Remove the draft order for ibuprofen" in clinic.text(f"{record}/findings/0")
 
 
 def test_a_point_beyond_a_line_is_drawn_beyond_it_and_a_far_line_is_left_off():

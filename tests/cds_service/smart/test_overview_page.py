@@ -6,6 +6,7 @@ from tests.cds_service.smart.clinic import words
 from tests.launches import launched
 from tests.radiographs import imaging_study
 from tests.servers.scripted_fhir import Answer
+from tests.workups import AKI, HIGH, KIDNEY, answer
 
 POTASSIUM = observation("potassium", 6.8)
 CREATININES = (observation("creatinine", 1.0, at=ago(days=1)), observation("creatinine", 1.6))
@@ -126,3 +127,19 @@ def test_slow_work_that_fails_or_never_runs_stops_looking_pending(open_clinic, r
     assert "1 check failed" in text
     assert why in text
     assert "Still working" not in text
+
+
+def test_a_new_workup_takes_the_place_of_the_outdated_one_and_a_question_leads_to_its_answer(
+    open_clinic, llm
+):
+    llm.script(answer(diagnoses=[AKI], claims=[HIGH]))
+    clinic = open_clinic(*KIDNEY, llm=llm.settings())
+    clinic.text()
+    clinic.work()
+    clinic.fhir.add(observation("lactate", 1))
+    assert "Outdated: Language model" in clinic.app.post("/review", follow_redirects=True).text
+    asked = clinic.app.post("/ask", question="What is the potassium?", once="1").location
+    clinic.work()
+    assert (clinic.text().count("model's workup"), "Outdated" in clinic.text()) == (1, False)
+    assert "Potassium is 6.8" in clinic.text(clinic.finding("Language model"))
+    assert any(asked in clinic.links("/ask/", record) for record in clinic.links(r"/runs/[^/]+$"))
