@@ -1,5 +1,6 @@
 """What a page may do on behalf of a launch. Pages reach the patient's data through a Visit alone."""
 
+import logging
 import re
 import time
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ from fhir_adapter.ehr import FhirServer, gather
 from fhir_adapter.identity import NoPatient
 from fhir_adapter.needs import Needs
 from fhir_adapter.reader import build_chart
+
+log = logging.getLogger(__name__)
 
 RUN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -130,7 +133,10 @@ class Visit:
                 limit=runtime.settings.max_resources,
             )
         except Refusal as refusal:
-            raise ChartUnavailable(refusal.message) from None
+            log.warning("The app could not review a chart of %s. %s", self.tenant.name, refusal.message)
+            too_large = refusal.status == 413
+            why = "The chart is too large to review." if too_large else "The EHR did not give the chart."
+            raise ChartUnavailable(why) from None
         return self.record(replace(run, cards=(), withheld=()))
 
     def record(self, run: Assessment) -> Assessment:
