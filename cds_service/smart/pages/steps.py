@@ -112,10 +112,8 @@ class Describer:
                     place, check_title(step.check), remark, _OUTCOMES[step.outcome], step.milliseconds
                 )
             case SlowLaneAsked():
-                status = _SLOW.get(step.state, (capital(step.state), "empty"))
-                return Entry(
-                    place, record_title(step.pipeline), "A run of its own, in the background", status
-                )
+                state = _SLOW.get(step.state, (capital(step.state), "empty"))
+                return Entry(place, record_title(step.pipeline), "A run of its own, in the background", state)
             case ModelTurn():
                 return self._turn(place, step)
             case WorkupBegan():

@@ -21,7 +21,8 @@ from agents.core.trajectory import (
 from agents.core.wording import capital
 from agents.pipelines import catalogue
 from agents.tools.problems import problem_entries
-from agents.tools.state import STATES, comfort_care
+from agents.tools.state import STATES
+from agents.tools.treatments import comfort_care
 from cds_service.assessment import Assessment
 from cds_service.smart.pages.steps import Describer, Entry
 
@@ -170,7 +171,7 @@ def _is_on_problem_list(step: Step) -> bool:
 
 def _diagnoses(run: Assessment) -> dict[str, str]:
     """Names by code, as the finding gives them: ICD-10-CM's own table is too large for a web process."""
-    names = {}
+    names: dict[str, str] = {}
     for finding in (own for own in run.result.findings if own.id == "workup"):
         names |= {code: name for name, code in _DISSENT.findall(" ".join(finding.notes))}
         names |= {own.code: own.display for own in finding.codes}

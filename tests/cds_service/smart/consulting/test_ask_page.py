@@ -1,12 +1,16 @@
 """A question runs as a job, shows its progress, and ends in a checked answer or an honest failure."""
 
 import zlib
+from contextlib import closing
 
 import pytest
 from sqlalchemy import func, select
 
 from cds_service.replay import replay
+from cds_service.settings import Settings
+from cds_service.store.database import Database
 from cds_service.store.jobs import MOST_QUESTIONS
+from cds_service.store.migrate import upgrade
 from cds_service.store.schema import job_steps, jobs
 from tests.builders import coded, observation
 from tests.consultations import MARKUP, TOKEN, latest_run, link, other_patients, words, work
@@ -37,6 +41,8 @@ def stored_lines(app):
 def test_progress_shows_while_the_model_works_and_then_only_what_passed_the_checks(
     open_app, llm, database_url
 ):
+    with closing(Database(Settings(database_url=database_url))) as database:
+        upgrade(database)
     app, seen = open_app(llm=llm.settings(), database_url=database_url), []
     page = ask(app, f"What is the potassium? {MARKUP}")
     queued = app.get(page)
