@@ -63,7 +63,7 @@ def _as_samples(ctx: click.Context, param: click.Parameter, names: tuple[str, ..
     "--imaging", is_flag=True, help="Add a patient with a chest radiograph. Needs the imaging extra."
 )
 @click.option(
-    "--llm", is_flag=True, help="Use your [llm] and [speech] settings, so that the app can be asked."
+    "--llm", is_flag=True, help="Use your [llm] and [speech] settings. Prints no cards, and only serves."
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8000, or a free one if that is taken.")
 @click.option(
@@ -82,6 +82,8 @@ def command(
     """
     if ctx.invoked_subcommand:
         return
+    if llm and as_json:
+        raise click.UsageError("--llm prints no cards, so it does not go with --json.")
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     samples, archive = list(SAMPLES.values()), None
@@ -96,15 +98,17 @@ def command(
     ehr_url = f"http://localhost:{ehr_listener.getsockname()[1]}"
     service = ctx.with_resource(running(listener, ehr_url, settings))
     click.echo(f"Starting Chartside at {service.url} with synthetic patients.\n", err=True)
-    answers = _open_charts(service.url, samples, as_json)
+    # With a language model a hook may start a workup, which costs tokens that nobody has asked to spend.
+    answers = _open_charts(service.url, [] if llm else samples, as_json)
     if as_json:
         return
-    out, stays = console(), sys.stdout.isatty()
+    out, stays = console(), llm or sys.stdout.isatty()
     with suppress(KeyboardInterrupt):
         if stays:
             from cds_service.demo.hospital import Hospital, serving
 
             ctx.with_resource(serving(Hospital(ehr_url, service.url, samples), ehr_listener))
+        if stays and answers:
             _print_next_steps(out, service, answers[-1 if imaging else 0], archive)
         if not imaging:
             out.print("To see a chest radiograph read as well (this installs torch): make demo-imaging")

@@ -14,6 +14,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from agents.core.errors import BadSetting
+from cds_service.demo.loading import complaint, resource_in
 from cds_service.demo.messages import hook_request
 from cds_service.demo.patients import Sample
 from cds_service.demo.writer import COLLEAGUE
@@ -126,6 +127,8 @@ class Ehr:
             keyed = f"Set {API_KEY_VARIABLE} to the [[ehr]]'s API key."
             raise NoAnswer(f"{said}. {keyed if is_api else trusted} The service's log has the cause.")
         if not response.is_success:
+            if (outcome := resource_in(response)).get("resourceType") == "OperationOutcome":
+                raise NoAnswer(f"{said}: {complaint(outcome)}")
             raise NoAnswer(f"{said}: {one_line(response.text)[:400]}")
         try:
             return response.json()

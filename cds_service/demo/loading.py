@@ -32,9 +32,9 @@ def load(sample: Sample, now: datetime, base_url: str) -> int:
     bundle = transaction(sample, now, base_url)
     headers = {"Content-Type": _FHIR_JSON, "Accept": _FHIR_JSON, "Prefer": "return=minimal"}
     response = _post(base_url, json.dumps(bundle).encode(), headers)
-    answer, said = _resource_in(response), f"{base_url} answered {response.status_code}"
+    answer, said = resource_in(response), f"{base_url} answered {response.status_code}"
     if answer.get("resourceType") == "OperationOutcome" and response.status_code not in (404, 405):
-        raise NotLoaded(f"{said}: {_complaint(answer)}")
+        raise NotLoaded(f"{said}: {complaint(answer)}")
     if not response.is_success or answer.get("type") != "transaction-response":
         raise NoServer(f"{said}, with no transaction-response. {_IS_BASE}")
     return len(bundle["entry"])
@@ -44,7 +44,7 @@ def store(radiograph: bytes, archive: str) -> None:
     """Put it in a DICOMweb archive, by STOW-RS. Raises NotLoaded."""
     url = f"{archive}/studies"
     response = _post(url, radiograph, {"Content-Type": MULTIPART, "Accept": "application/dicom+json"})
-    if not response.is_success or not _resource_in(response).get(_STORED_INSTANCES, {}).get("Value"):
+    if not response.is_success or not resource_in(response).get(_STORED_INSTANCES, {}).get("Value"):
         raise NotLoaded(
             f"{url} answered {response.status_code}, and stored nothing. "
             "Is that the DICOMweb base URL? Orthanc's ends in /dicom-web."
@@ -67,7 +67,7 @@ def _post(url: str, content: bytes, headers: dict[str, str]) -> httpx.Response:
     return response
 
 
-def _resource_in(response: httpx.Response) -> dict[str, Any]:
+def resource_in(response: httpx.Response) -> dict[str, Any]:
     try:
         content = response.json()
     except ValueError:
@@ -75,7 +75,7 @@ def _resource_in(response: httpx.Response) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def _complaint(outcome: dict[str, Any]) -> str:
+def complaint(outcome: dict[str, Any]) -> str:
     """The first error, which a validating server may list after hundreds of warnings."""
     try:
         issue = min(outcome["issue"], key=lambda issue: issue.get("severity") not in ("fatal", "error"))

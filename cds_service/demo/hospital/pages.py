@@ -90,7 +90,10 @@ def page_routes(client: HookClient) -> Blueprint:
 def _act(workspace: Workspace, tab: str) -> str:
     form = request.form
     match form["do"]:
-        case "open" | "poll":
+        case "poll":
+            workspace.refresh(tab)
+            return ""
+        case "open":
             workspace.ask(tab)
             return ""
         case "accept":

@@ -64,6 +64,15 @@ class Workspace:
         else:
             self.answers.pop(ORDERS, None)
 
+    def refresh(self, tab: str) -> None:
+        """Fire it again unasked. A critical card that is still unanswered must not fade while it is read."""
+        shown = self.answers[tab].open_cards if tab in self.answers else []
+        critical = {_topic(card) for card in shown if card["indicator"] == "critical"}
+        self.ask(tab)
+        for card in self.answers[tab].cards if tab in self.answers else ():
+            if _topic(card) in critical:
+                card["indicator"] = "critical"
+
     def was_critical(self, card: Card) -> bool:
         return card["indicator"] == "warning" and _topic(card) in self._critical_topics
 

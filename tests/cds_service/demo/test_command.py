@@ -135,6 +135,7 @@ def test_a_request_can_be_for_another_service_and_have_no_prefetch():
             ("call", "http://127.0.0.1:1", "--fhir-server", "http://127.0.0.1:1", "--keys", "."),
             "no private.jwk",
         ),
+        (("--llm", "--json"), "does not go with --json"),
         (("--llm",), "needs an [llm] table"),
         (("load", "localhost:8080"), "must begin with https:// or http://"),
     ],

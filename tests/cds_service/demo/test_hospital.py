@@ -129,7 +129,8 @@ def test_when_chartside_fails_the_page_says_that_nothing_was_checked(servers, ta
     assert chart.press("Add to the problem list").endswith("Chartside did not get the feedback.")
     orders.do("draft", drug="Warfarin 5 mg tablet")
     assert orders.press("Sign") == "Not signed. The orders could not be checked."
-    assert orders.text("state")[0].startswith("Nothing was checked The service answered")
+    assert orders.text("state")[0].startswith("Nothing was checked")
+    assert "503: The database is not available" in orders.text("state")[0]
 
 
 def test_markup_in_a_name_or_an_order_shows_as_text(servers, tab):

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from cds_service.demo.chest import archive_of, chest_sample
 from tests.browser import axe_problems, overflows
+from tests.builders import observation
 
 pytestmark = pytest.mark.server
 
@@ -148,14 +149,15 @@ def test_the_keyboard_alone_goes_from_a_card_to_a_verdict_and_back(stage):
     assert sorted(item.outcome for item in stage.feedback()) == ["accepted", "agreed"]
 
 
-def test_a_pending_card_gives_way_when_its_job_ends_even_if_that_fails(start_stage):
+def test_a_pending_card_gives_way_when_its_job_ends_and_a_critical_one_stays_critical(start_stage):
+    potassium = observation("potassium", 7.1) | {"subject": {"reference": "Patient/demo-chest"}}
     with archive_of(b"not an image") as archive:
-        stage = start_stage(samples=[chest_sample(archive)], jobs=False)
+        stage = start_stage(samples=[chest_sample(archive)], resources=[potassium], jobs=False)
         ehr = stage.chart("chest")
+        cards = ehr.get_by_role("article")
         with ehr.expect_response(lambda response: response.status == 204):
-            expect(ehr.get_by_role("article")).to_contain_text("Still working on the chest")
+            expect(cards.last).to_contain_text("Still working on the chest")
         stage.run_jobs()
-        expect(ehr.get_by_role("article")).to_contain_text(
-            re.compile("not .*radiograph|radiograph.* not", re.I | re.S)
-        )
-    expect(ehr.get_by_text("The cards will refresh")).to_have_count(0)
+        expect(ehr.get_by_text("The cards will refresh")).to_have_count(0)
+    expect(cards.last).to_contain_text(re.compile("not .*radiograph|radiograph.* not", re.I | re.S))
+    expect(cards.first.locator(".indicator")).to_have_text("Critical")
