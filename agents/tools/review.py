@@ -1,6 +1,6 @@
 """The rules' and calibrated models' own findings, for a language model to build on."""
 
-from agents.core.run import Run
+from agents.core.run import Request, Run
 from agents.core.tool import tool
 from agents.tools.lookups.extract import Extract, Line
 
@@ -12,7 +12,8 @@ def rule_findings(run: Run) -> Extract:
     """What Chartside's rules and calibrated risk models find in this chart. Only these give probabilities."""
     from agents.pipelines.catalogue import pipeline
 
-    result = pipeline("review")(run.chart, context=run.context)
+    result = pipeline("review")(run.chart, Request(calibrations=run.request.calibrations), run.context)
+    run.versions |= {name: version for name, version in result.versions.items() if "calibration:" in name}
     # What a model is told reaches clinicians, so it hears nothing of a check that runs silently.
     silent = {name for name, given in run.context.site.findings.items() if given.mode == "silent"}
     lines = tuple(

@@ -182,7 +182,7 @@ class Describer:
 
     def _tool(self, place: int, step: ToolCalled) -> Entry:
         nothing = step.result in (None, [], (), {})
-        result = [] if step.error else [self._part("Result", step.result)]
+        result = [] if step.error or nothing else [self._part("Result", step.result)]
         return Entry(
             place,
             tool_title(step.tool),

@@ -32,6 +32,7 @@ def trajectory(run_id: str) -> str:
     line = timeline(run, silent)
     _link_findings(visit, run, line)
     _link_slow_runs(visit, line)
+    job = _maker(visit, run)
     headers = [header for header in visit.headers(_HEADERS) if not is_unheard(header.pipeline, silent)]
     return render_template(
         "trajectory.html",
@@ -40,7 +41,8 @@ def trajectory(run_id: str) -> str:
         line=line,
         home=own_page(run) or Span("Findings", url_for("smart.app.overview.run", run_id=run.id)),
         via=_VIA.get(run.caller.via, f"The EHR ({run.caller.via})"),
-        starter=_starter(headers, _maker(visit, run)),
+        starter=_starter(headers, job),
+        is_partial=job is not None and job.pipeline != QUESTION,
         others=[header for header in headers if header.id != run.id][:_OTHER_RUNS],
     )
 
