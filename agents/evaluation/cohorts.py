@@ -87,6 +87,11 @@ class LabelledCohort:
     timing: str = ""
     credits: list[str] = field(default_factory=list)
 
+    @property
+    def hindsight(self) -> bool:
+        """Whether any chart is read to its end, which is known only afterwards."""
+        return any(member.at == "latest" for member in self.members)
+
 
 def open_cohort(
     paths: Sequence[Path],
@@ -128,6 +133,8 @@ def open_cohort(
             when = case.time or at
             if when is None and case.icu_hours is not None and case.icu_hours < hour:
                 raise NotApplicable(f"No longer in an ICU at hour {hour}.")
+            if stay and isinstance(when, datetime) and _had_left(case, when):
+                raise NotApplicable("No longer in an ICU at the time of prediction.")
             if when is None and stay:
                 when = stays.ADMISSION + timedelta(hours=hour)
             when = when or _icu_hour(_records(sources[case.id]), case.id, hour, conventions, icu_codes)
@@ -184,6 +191,11 @@ def _with_facts_of(stay: stays.Outcome, case: Case) -> Case:
         icu_hours=stay.icu_hours if case.icu_hours is None else case.icu_hours,
         groups=({"race": stay.race} if stay.race else {}) | case.groups,
     )
+
+
+def _had_left(case: Case, when: datetime) -> bool:
+    """Of an imported stay, whose Bundle goes on showing the patient in the ICU."""
+    return case.icu_hours is not None and case.icu_hours < (when - stays.ADMISSION) / timedelta(hours=1)
 
 
 def _matched(cases: list[Case], known: Iterable[str], table: Path, cohort: LabelledCohort) -> Iterator[Case]:

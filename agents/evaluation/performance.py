@@ -12,7 +12,7 @@ from agents.evaluation.metrics import Cases, ratio
 
 __all__ = [
     *("RESAMPLES", "Alerts", "Bin", "Difference", "Estimate", "Performance"),
-    *("difference", "measure", "net_benefit", "weights_of"),
+    *("difference", "measure", "net_benefit", "percentiles", "resampled", "weights_of"),
 ]
 
 RESAMPLES = 1000
@@ -169,6 +169,32 @@ def net_benefit(true: _Array, false: _Array, threshold: float | _Array) -> _Arra
     return true - false * threshold / (1 - threshold)
 
 
+def resampled(
+    figures: Callable[[_Array], _Figures],
+    person: NDArray[np.intp],
+    own: _Array,
+    resamples: int,
+    seed: int = 0,
+) -> _Figures:
+    """Each figure in each bootstrap sample of people, who are numbered from 0 in `person`.
+
+    `figures` is given weights, samples by cases: a case's `own`, times how often its person was drawn.
+    """
+    random, people = np.random.default_rng(seed), int(person.max()) + 1
+    at_once, drawn = ceil(_CELLS / len(person)), []
+    for done in range(0, resamples, at_once):
+        draws = random.integers(people, size=(min(at_once, resamples - done), people))
+        counts = np.array([np.bincount(draw, minlength=people) for draw in draws], dtype=float)
+        drawn.append(figures(np.take(counts, person, axis=1) * own))
+    return {name: np.concatenate([part[name] for part in drawn]) for name in (drawn[0] if drawn else ())}
+
+
+def percentiles(value: float, samples: _Array) -> tuple[float, float]:
+    """A 95% interval. Resampling inflates a small ECE, so it is widened if it would leave the value out."""
+    low, high = np.nanquantile(samples, [0.025, 0.975]).tolist()
+    return min(low, value), max(high, value)
+
+
 def weights_of(cases: Cases, stands_for: ArrayLike | None) -> _Array:
     """One row, in the cases' order."""
     return cases.ones if stands_for is None else np.asarray(stands_for, dtype=float)[None, cases.order]
@@ -197,19 +223,12 @@ def _estimates(
     figures: Callable[[_Array], _Figures], person: NDArray[np.intp], own: _Array, resamples: int, seed: int
 ) -> dict[str, Estimate]:
     """Percentile intervals. A figure that is undefined on the data itself is left out."""
-    random, people = np.random.default_rng(seed), int(person.max()) + 1
-    at_once, drawn = ceil(_CELLS / len(person)), []
-    for done in range(0, resamples if people > 1 else 0, at_once):
-        draws = random.integers(people, size=(min(at_once, resamples - done), people))
-        counts = np.array([np.bincount(draw, minlength=people) for draw in draws], dtype=float)
-        drawn.append(figures(np.take(counts, person, axis=1) * own))
-    estimates = {}
+    drawn, estimates = resampled(figures, person, own, resamples if person.any() else 0, seed), {}
     for name, [value] in figures(own).items():
         if np.isfinite(value):
-            values = np.concatenate([np.empty(0), *(part[name] for part in drawn)])
-            values = values[np.isfinite(values)]
-            enough = len(values) >= max(_DEFINED * resamples, 1)
-            low, high = np.quantile(values, [0.025, 0.975]).tolist() if enough else (0, 0)
+            values = drawn.get(name, np.empty(0))
+            enough = np.isfinite(values).sum() >= max(_DEFINED * resamples, 1)
+            low, high = percentiles(float(value), values) if enough else (0, 0)
             # Nine alerts that were all right are right in every resample, which is no certainty.
             estimates[name] = Estimate(float(value), *((low, high) if high - low > 1e-12 else ()))
     return estimates

@@ -182,11 +182,16 @@ def _of_model(model: str, rows: list[tuple[Row, float | None]]) -> Predictions:
 
 def _probabilities(rows: Sequence[Row], percent: bool) -> Iterator[float | None]:
     column = next(column for column in _PROBABILITIES if column in rows[0].headings)
-    percent = percent or bool(re.search("%|percent", rows[0].headings[column], re.IGNORECASE))
+    headed = not percent and bool(re.search("%|percent", rows[0].headings[column], re.IGNORECASE))
     signed = next((row for row in rows if _PERCENT.search(row.cells[column])), None)
     values = [None if row.blank(column) else _number(row, column) for row in rows]
+    if headed and not signed and 0 < max(value or 0 for value in values) <= 1:
+        raise BadTable(
+            f"{rows[0].file}: {column} is headed as a percentage, but no value is above 1, so they may be "
+            "fractions. Change the heading, or give --percent if all are really under 1%."
+        )
     for row, value in zip(rows, values, strict=True):
-        in_percent = percent or _PERCENT.search(row.cells[column])
+        in_percent = percent or headed or _PERCENT.search(row.cells[column])
         if signed and value and not in_percent:
             raise BadTable(
                 f"{row.where}: {column} has no % sign and that on line {signed.line} has, so it may be a "
@@ -196,8 +201,8 @@ def _probabilities(rows: Sequence[Row], percent: bool) -> Iterator[float | None]
             value = float(f"{value / 100:.15g}")  # 30% is exactly 0.3, on the same side of every threshold
         elif value and value > 1 and _like_percentages([v for v in values if v is not None]):
             raise BadTable(
-                f"{row.where}: {column} is above 1. If these are percentages, head the column "
-                f"`{column} (%)` or divide by 100."
+                f"{row.where}: {column} is above 1. If these are percentages, give --percent or head the "
+                f"column `{column} (%)`."
             )
         if not 0 <= (value or 0) <= 1:
             raise BadTable(f"{row.where}: {column} must lie between 0 and 1, or 0% and 100%.")

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from agents.core.wording import counted
 from agents.evaluation.cohorts import LabelledCohort
 from agents.evaluation.groups import AGE_BANDS, ATTRIBUTES
 from agents.evaluation.performance import RESAMPLES, Difference, Estimate, Performance, difference, measure
@@ -30,7 +31,7 @@ FEWEST_EVENTS = 20
 FEWEST_SHOWN = 11
 """A group with fewer answers has no figures: they would say more of its patients than of the model."""
 
-_ENOUGH_EVENTS = 100
+_ENOUGH_EVENTS, _FEWEST_FOR_INTERVALS = 100, 10
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.5)
 _NOT_RECORDED, _POOLED = "Not recorded", "Smaller groups"
 _MOST_CELLS, _FEWEST_RESAMPLES = 20_000_000, 200
@@ -307,14 +308,19 @@ def _on_models(models: Sequence[ModelReport]) -> Iterator[str]:
         elif labels and min(labels[True], labels[False]) < _ENOUGH_EVENTS:
             yield (
                 f"{'' if len(firsts) == 1 else f'For {outcome}: '}{labels[True]:,} had the outcome and "
-                f"{labels[False]:,} did not. With under {_ENOUGH_EVENTS} of either, trust only the "
-                "intervals."
-            )
+                f"{labels[False]:,} did not. With under {_ENOUGH_EVENTS} of either, the figures are rough."
+            ) + " Even the intervals are too narrow." * (min(labels.values()) < _FEWEST_FOR_INTERVALS)
     if any(row.weight != 1 for model in models for row in model.predictions.rows):
         yield "The sample was drawn half with the outcome and half without. Figures are weighted to undo it."
     for model in models:
         if not model.versus and model is not firsts[model.predictions.outcome] and model.performance:
             yield f"{model.title} has no paired difference: that needs unique ids and the same labels."
+        wrong = sum(row.probability == (not row.label) for row in model.predictions.scored)
+        if wrong and model.performance and model.performance.slope:
+            yield (
+                f"{model.title} was certain and wrong in {counted(wrong, 'case')}. A probability of 0 or 1 "
+                "has no log odds, so its calibration slope means little."
+            )
         if model.performance and model.performance.auroc and (model.performance.auroc.high or 1) < 0.5:
             yield f"{model.title} ranks worse than chance. Check that a label of 1 means the outcome."
 

@@ -17,6 +17,7 @@ from agents.evaluation.cohorts import LabelledCohort, Member
 from agents.evaluation.predictions import Details
 from agents.evaluation.scorers import Answer, Cost, Scorer
 from agents.pipelines import strategies
+from agents.pipelines.catalogue import pipeline
 from agents.pipelines.strategies import MODALITIES, Case, Example, Forecast, Limits, Strategy, case_of
 from agents.risk.heads import held_out, word_features
 from agents.tools.radiographs import CHEST_READER, may_be_chest
@@ -42,6 +43,9 @@ def strategy_scorer(
         raise BadSetting(model.unusable)
     wanted = examples if strategy.needs_examples else ()
     shown = [Example(case_of(member.chart(), context), member.case.labels[outcome]) for member in wanted]
+    for example in shown:
+        if example.case.only(modalities or MODALITIES).image_failed:
+            raise CheckFailed(f"A few-shot example's image is lacking. {example.case.left_out['image']}")
     sight = (context.get(VISION_MODEL).version, context.get(CHEST_READER).version)
     shaping = msgspec.json.encode((strategies.prompts_version(), limits, shown, sight))
 
@@ -117,6 +121,7 @@ def text_baseline(cohort: LabelledCohort, outcomes: Sequence[str], context: Cont
         found = dict(zip(known, scores.tolist(), strict=True))
 
         def answer(run: Run) -> Answer:
+            pipeline("review").gate(run)
             if math.isnan(score := found.get((run.chart.patient.id, run.chart.as_of), math.nan)):
                 raise MissingData("There is no patient summary.")
             return Answer(score)
@@ -130,7 +135,8 @@ def text_baseline(cohort: LabelledCohort, outcomes: Sequence[str], context: Cont
 
 @Tool
 def _case(run: Run) -> Case:
-    """The stay's modalities, gathered once for all the strategies."""
+    """The stay's modalities, gathered once for all the strategies. Like a card, none for one who has died."""
+    pipeline("review").gate(run)
     return case_of(run.chart, run.context)
 
 

@@ -1,5 +1,6 @@
 """An evaluation's figures in words, and as the table in which AgentRx compares its strategies."""
 
+import re
 from collections.abc import Iterator
 
 from agents.evaluation.performance import Estimate, Performance
@@ -25,6 +26,7 @@ _OUTCOMES = {
     "label": "Predictions",
 }
 _NONE = "–"
+_MARKUP = re.compile(r"[\\|<\[`*]")
 
 
 def outcome_title(outcome: str) -> str:
@@ -66,10 +68,10 @@ def reading(found: Performance) -> Iterator[str]:
             f"{found.auroc.value:.0%} of the time{chance}."
         )
     predicted, observed = found.predicted.value, found.observed
-    verdict = "Chance could explain the gap."
+    verdict = "" if observed.low is None else " Chance could explain the gap."
     if observed.excludes(predicted):
-        verdict = f"It runs too {'high' if predicted > observed.value else 'low'} here."
-    yield f"It predicts {predicted:.1%} on average, and {observed.value:.1%} had the outcome. {verdict}"
+        verdict = f" It runs too {'high' if predicted > observed.value else 'low'} here."
+    yield f"It predicts {predicted:.1%} on average, and {observed.value:.1%} had the outcome.{verdict}"
     if found.slope and found.slope.excludes(1) and found.auroc and (found.auroc.low or 0) > 0.5:
         yield (
             "Its probabilities are too extreme: they vary more than the risk does."
@@ -95,7 +97,7 @@ def comparison_table(report: Report) -> str:
         asked = sum(len(model.predictions.rows) for model in models.values())
         failed = sum(model.failed for model in models.values())
         table.append([*name, *cells, f"{failed:,}", f"{tokens / asked:,.0f}" if tokens else _NONE])
-    table = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in table]
+    table = [[_MARKUP.sub(r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in table)

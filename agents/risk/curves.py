@@ -1,12 +1,13 @@
 """Fitting a calibration curve, and judging it on patients that it has not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from agents.evaluation.metrics import Cases
+from agents.evaluation.performance import RESAMPLES, percentiles, resampled
 from agents.risk.calibration import Comparison, Curve, Figure
 from agents.risk.features import Array
 
@@ -20,9 +21,7 @@ LEAST_EVENTS = 100
 """Patients with the outcome, and as many without. Collins, Ogundimu and Altman (Stat Med 2016) find it the
 least on which a model's calibration can be judged. Cross-validation holds every one of them out once."""
 
-_RESAMPLES = 1000
 _RIDGE = 0.01
-_BATCH = 50
 
 
 class Refused(ValueError):
@@ -91,10 +90,8 @@ def gain(
     """The fall in Brier score, with an interval from resampling patients, each with both predictions."""
     weights = np.ones(len(labels)) if weights is None else weights
     person = np.unique(patients, return_inverse=True)[1]
-    fall = np.bincount(person, weights * ((before - labels) ** 2 - (after - labels) ** 2))
-    total, random = np.bincount(person, weights), np.random.default_rng(0)
-    draws = (random.integers(len(total), size=len(total)) for _ in range(_RESAMPLES))
-    return _figure(fall.sum() / total.sum(), [fall[draw].sum() / total[draw].sum() for draw in draws], 6)
+    fall = (before - labels) ** 2 - (after - labels) ** 2
+    return _figures(lambda w: {"gain": w @ fall / w.sum(axis=1)}, person, weights, 6)["gain"]
 
 
 def compare(
@@ -106,31 +103,31 @@ def compare(
         count(patients, weights > 0),
         count(patients, labels == 1),
         round(float(np.average(labels, weights=weights)), 4),
-        _figures(labels, before, patients, weights),
-        _figures(labels, after, patients, weights),
+        _measured(labels, before, patients, weights),
+        _measured(labels, after, patients, weights),
         gain(labels, before, after, patients, weights),
     )
 
 
-def _figure(value: float, resampled: ArrayLike, digits: int = 4) -> Figure:
-    """Resampling inflates a small ECE, so the interval is widened if it would leave the value out."""
-    low, high = np.nanquantile(np.asarray(resampled, dtype=float), [0.025, 0.975])
-    return Figure(*(round(float(x), digits) for x in (value, min(low, value), max(high, value))))
+def _measured(labels: Array, probabilities: Array, patients: ArrayLike, weights: Array) -> dict[str, Figure]:
+    cases = Cases(labels, probabilities)
+
+    def measures(w: Array) -> dict[str, Array]:
+        return {
+            "auroc": cases.auroc(w),
+            "ece": cases.ece(w),
+            "brier": cases.brier(w),
+            "mean": cases.mean(w, cases.p),
+        }
+
+    return _figures(measures, np.unique(patients, return_inverse=True)[1][cases.order], weights[cases.order])
 
 
-def _figures(labels: Array, probabilities: Array, patients: ArrayLike, weights: Array) -> dict[str, Figure]:
-    """A row's own weight is multiplied by how often its patient is drawn."""
-    cases, random = Cases(labels, probabilities), np.random.default_rng(0)
-    person, own = np.unique(patients, return_inverse=True)[1][cases.order], weights[cases.order]
-    people = int(person.max()) + 1
-
-    def measured(drawn: ArrayLike) -> Array:
-        w = np.asarray(drawn)[:, person] * own
-        return np.array([cases.auroc(w), cases.ece(w), cases.brier(w), cases.mean(w, cases.p)])
-
-    def draw() -> NDArray[np.intp]:
-        return np.bincount(random.integers(people, size=people), minlength=people)
-
-    resampled = np.hstack([measured([draw() for _ in range(_BATCH)]) for _ in range(_RESAMPLES // _BATCH)])
-    values = measured(np.ones((1, people)))[:, 0]
-    return dict(zip(("auroc", "ece", "brier", "mean"), map(_figure, values, resampled), strict=True))
+def _figures(
+    measures: Callable[[Array], dict[str, Array]], person: NDArray[np.intp], weights: Array, digits: int = 4
+) -> dict[str, Figure]:
+    drawn = resampled(measures, person, weights[None], RESAMPLES)
+    return {
+        name: Figure(*(round(x, digits) for x in (float(value), *percentiles(float(value), drawn[name]))))
+        for name, [value] in measures(weights[None]).items()
+    }

@@ -13,8 +13,9 @@ import numpy as np
 from agents.core.errors import BadSetting, CheckFailed, nearest
 from agents.core.model import LANGUAGE_MODEL
 from agents.evaluation.cohorts import ICU_OUTCOMES, LabelledCohort, open_cohort
+from agents.evaluation.journal import Journal
 from agents.pipelines.checks.icu_risk import MODEL
-from agents.pipelines.fusion.sources import ENCODED, ENCODER, TEXTS, agent_version, is_agent
+from agents.pipelines.fusion.sources import ENCODED, ENCODER, TEXTS, is_agent
 from agents.risk.calibration import Calibration
 from agents.risk.curves import Refused, require_events
 from agents.risk.dementia_cohort import read_cohort
@@ -118,13 +119,13 @@ def fusion(
     tenant, outcomes = _tenant(settings, ehr), (only,) if only else ICU_OUTCOMES
     context, chosen = tenant.context, _sources(sources, tenant)
     cohort, stays, notes = _stays(paths, table, outcomes, (WINDOW_HOURS,), tenant)
-    models = agent_version(context) if any(map(is_agent, chosen)) else ""
-    agents = samples.AgentScores(private_folder(settings.data_dir) / "agent-scores.jsonl", models)
+    asks = any(map(is_agent, chosen))
+    journal = Journal(private_folder(settings.data_dir) / "agent-scores.jsonl" if asks else None)
 
     def fit(outcome: str) -> Calibration:
         known, sample = samples.sample_of(stays, outcome)
         require_events(sample.labels, sample.patients)
-        given, made_by, failures = samples.read_sources(known, chosen, outcome, context, agents, _progress)
+        given, made_by, failures = samples.read_sources(known, chosen, outcome, context, journal, _progress)
         _progress(f"Fitting the fusion for {outcome}")
         return fit_fusion(outcome, context.get(MODEL).version, sample, given, made_by, [*notes, *failures])
 

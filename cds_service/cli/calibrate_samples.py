@@ -4,8 +4,8 @@ import dataclasses
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +17,10 @@ from agents.core.errors import CheckFailed, NotAssessed, TryLater
 from agents.core.run import Run
 from agents.core.wording import counted
 from agents.evaluation.cohorts import LabelledCohort, Member
+from agents.evaluation.journal import Journal, Reached
 from agents.pipelines.catalogue import pipeline
 from agents.pipelines.checks.icu_risk import MODEL, dated_stay
-from agents.pipelines.fusion.sources import Reading, first_days, is_agent, read_source
+from agents.pipelines.fusion.sources import Reading, agent_version, first_days, is_agent, read_source
 from agents.risk.curves import Refused
 from agents.risk.features import features
 from agents.risk.grid import read_grid
@@ -103,27 +104,15 @@ def sample_of(stays: Sequence[Stay], outcome: str) -> tuple[list[Stay], Sample]:
     )
 
 
-class AgentScores:
-    """Agents' scores on disk, so that a fit that is interrupted or repeated does not ask again.
-
-    A line holds a digest of the question and the score, and nothing of the patient.
-    """
-
-    def __init__(self, path: Path, models: str) -> None:
-        self._path, self._models = path, models
-        self._known: dict[str, Reading] = {}
-        for line in path.read_bytes().splitlines() if path.exists() else ():
-            with suppress(msgspec.DecodeError):  # cut short by the interruption
-                key, reading = msgspec.json.decode(line, type=tuple[str, Reading])
-                self._known[key] = reading
-
-    def read(self, run: Run, source: str, outcome: str) -> Reading:
-        question = msgspec.msgpack.encode((self._models, source, outcome, run.chart))
-        if (key := hashlib.sha256(question).hexdigest()) not in self._known:
-            self._known[key] = read_source(run, source, outcome)._replace(evidence=())
-            with self._path.open("ab") as file:
-                file.write(b"\n" + msgspec.json.encode((key, self._known[key])))
-        return self._known[key]
+def _agents_reading(run: Run, source: str, outcome: str, journal: Journal) -> Reading:
+    """Its score is written down, so that a fit that is interrupted or repeated does not ask again."""
+    models = agent_version(run.context)
+    question = msgspec.msgpack.encode((models, source, outcome, run.chart), order="deterministic")
+    if (known := journal.get(key := hashlib.sha256(question).hexdigest())) and known.score is not None:
+        return Reading({"score": known.score}, models, ())
+    reading = read_source(run, source, outcome)
+    journal.add(key, Reached(reading.features["score"]))
+    return reading
 
 
 def read_sources(
@@ -131,7 +120,7 @@ def read_sources(
     sources: Sequence[str],
     outcome: str,
     context: Context,
-    agents: AgentScores,
+    journal: Journal,
     progress: Progress,
 ) -> tuple[dict[str, list[Features | None]], dict[str, str], list[str]]:
     """Each source's features for each stay at hour 48; its version; and notes on failures. Raises Refused."""
@@ -145,7 +134,7 @@ def read_sources(
         chart = first_days(stay.member.chart(), stay.admitted)
         for source in sources:
             given[source].append(None)
-            read = agents.read if is_agent(source) else read_source
+            read = partial(_agents_reading, journal=journal) if is_agent(source) else read_source
             try:
                 reading = read(Run(chart, context=context), source, outcome)
             except NotAssessed:

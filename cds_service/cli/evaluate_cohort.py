@@ -42,6 +42,10 @@ from fhir_adapter.tables import BadTable
 _PAPERS = Limits()
 _REQUESTS_AT_ONCE = 4
 _PROGRESS_SECONDS = 5
+_HINDSIGHT = (
+    "With --at latest, a chart that goes on to the outcome gives it away. These figures hold only if the "
+    "files were cut at the time of prediction."
+)
 _COUNT = click.IntRange(1)
 _OPTIONS: tuple[Callable[[Any], Any], ...] = (
     click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
@@ -235,7 +239,9 @@ def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool)
         raise SystemExit(130) from None
     sample = Sample.of(group, sets, _source(given.paths), given.seed, present)
     troubles = _troubles(group, sets)
-    report = build_report(sets, sample, given.thresholds, given.seed, troubles)
+    report = build_report(
+        sets, sample, given.thresholds, given.seed, [*troubles, *[_HINDSIGHT] * group.hindsight]
+    )
     write_report(report, given.out)
     print_report(report, given.as_json, as_paper)
     if not any(found.scored for found in sets):

@@ -9,11 +9,17 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from agents.core.errors import CheckFailed
+from agents.core.finding import Probability
+from agents.core.wording import estimate
+from agents.risk.calibration import CALIBRATIONS, Calibration, terms_of
+from agents.tools.radiographs import model_name
 from agents.tools.text.chest_report import report_of
-from cds_service.cli.options import json_option, pass_settings
+from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import console, print_json, print_rows
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
+from cds_service.tenants import load_tenant
 from imaging.chest import Backend, BackendName, ChestReading, load_backend
 from imaging.chest.heat_maps import composed
 from imaging.chest.reader import score, screened
@@ -22,6 +28,7 @@ from imaging.header import MAX_BYTES
 from imaging.pixels import Image
 
 _BATCH = 8
+_MODEL = "chest-xray"
 _WEAK = "The stand-in is a weak model, for trials and not for care."
 
 
@@ -40,6 +47,7 @@ _WEAK = "The stand-in is a weak model, for trials and not for care."
     help="Write a PNG here for each flagged finding.",
 )
 @click.option("--report", is_flag=True, help="Set the scores out as a structured, machine-made report.")
+@ehr_option
 @json_option
 @pass_settings
 def command(
@@ -48,13 +56,14 @@ def command(
     chosen: BackendName | None,
     heat_maps: Path | None,
     report: bool,
+    ehr: str | None,
     as_json: bool,
 ) -> None:
     """Score adults' frontal chest radiographs, and refuse anything else.
 
     A file is DICOM, PNG or JPEG; a folder stands for the files in it.
     """
-    out = console()
+    out, local = console(), _calibration(settings, ehr)
     done = refused = 0
     written: set[Path] = set()
     try:
@@ -70,14 +79,18 @@ def command(
                     print_rows(out, [("Refused", str(result)), ("", "")])
                 continue
             maps = _write_maps(result, path, heat_maps, written) if heat_maps else {}
+            chances = _probabilities(result, local)
+            if local and not chances and done - refused == 1:
+                click.echo(f"The calibration {local.version} is for another model: it is not used.", err=True)
             if as_json:
                 extra = {"report": msgspec.to_builtins(report_of(result, name))} if report else {}
+                extra |= {"calibration": local.version, "probabilities": chances} if local and chances else {}
                 print_json(_as_json(name, result, maps) | extra)
             elif report:
                 lines = [str(report_of(result, one_line(name))), *(f"Heat map: {m}" for m in maps.values())]
                 out.print(Text("\n".join([*lines, ""])), soft_wrap=True)
             else:
-                _print(out, name, result, maps)
+                _print(out, name, result, maps, chances)
     except BackendUnavailable as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
@@ -85,6 +98,22 @@ def command(
         raise click.ClickException("There is no file in that folder.")
     if refused:
         raise SystemExit(1)
+
+
+def _calibration(settings: Settings, ehr: str | None) -> Calibration | None:
+    source = load_tenant(settings, ehr).context.get(CALIBRATIONS)
+    try:
+        version = source.in_force().get(_MODEL)
+        return source.get(_MODEL, version) if version else None
+    except CheckFailed:
+        click.echo("The site's calibration could not be read, so there are only scores.", err=True)
+        return None
+
+
+def _probabilities(reading: ChestReading, local: Calibration | None) -> dict[str, Probability]:
+    """Of the labels that the site has calibrated for this very model."""
+    curves = local.curves if local and local.base == model_name(reading.backend, reading.version) else {}
+    return {label: curve.probability(terms_of(reading.scores[label])) for label, curve in curves.items()}
 
 
 def _expanded(paths: Iterable[Path]) -> Iterator[Path]:
@@ -156,7 +185,9 @@ def _as_json(name: str, reading: ChestReading, maps: dict[str, str]) -> dict[str
     return result | {"heat_maps": maps} if maps else result
 
 
-def _print(out: Console, name: str, reading: ChestReading, maps: dict[str, str]) -> None:
+def _print(
+    out: Console, name: str, reading: ChestReading, maps: dict[str, str], chances: dict[str, Probability]
+) -> None:
     def described(label: str) -> str:
         return f"{label.replace('_', ' ')} {reading.scores[label]:.2f}"
 
@@ -169,6 +200,7 @@ def _print(out: Console, name: str, reading: ChestReading, maps: dict[str, str])
     for title, usable in (("Not flagged", True), ("Never flagged", False)):
         labels = [label for label in points if label not in reading.flagged and (points[label] < 1) == usable]
         rows += [(title, ", ".join(map(described, labels)))] if labels else []
+    rows += [("Probability", f"{label.replace('_', ' ')} {estimate(p)}") for label, p in chances.items()]
     rows += [("Heat map", path) for path in maps.values()]
     note = f"{reading.backend} {reading.version[:12]}. Scores are not probabilities."
     out.print(Text(one_line(name), "bold underline"), soft_wrap=True)

@@ -126,6 +126,9 @@ class _Logs:
                     continue
                 brief, snapshot = stored
                 for prediction in _predictions(run, brief):
+                    if run.pipeline == "fusion":  # a job makes no card: it is as silent as its review was
+                        reviewed = (p.silent for p in reversed(predictions) if p.model == prediction.model)
+                        prediction = prediction._replace(silent=next(reviewed, prediction.silent))
                     predictions.append(prediction)
                     kind, made = (
                         (prediction.model, run.pipeline == "fusion"),

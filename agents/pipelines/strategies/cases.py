@@ -69,6 +69,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """A sentence on each modality of which not all could be seen."""
     left_out: dict[str, str] = {}
     """Why, for a modality that the chart has and the case lacks."""
+    image_failed: bool = False
+    """Whether there is an image to show, and it could not be fetched or read. `left_out` says why."""
 
     @property
     def modalities(self) -> tuple[Modality, ...]:
@@ -80,7 +82,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
         for name in sorted(kept - set(MODALITIES)):
             raise BadCall(f"There is no modality {name!r}. {nearest(name, MODALITIES)}")
         emptied = {modality: getattr(Case(), modality) for modality in MODALITIES if modality not in kept}
-        return replace(self, **emptied, left_out={m: why for m, why in self.left_out.items() if m in kept})
+        left_out = {modality: why for modality, why in self.left_out.items() if modality in kept}
+        return replace(self, **emptied, left_out=left_out, image_failed=self.image_failed and "image" in kept)
 
     def record(self, limits: Limits) -> Record:
         """As agents are shown it, cut to the limits."""
@@ -106,11 +109,11 @@ def case_of(chart: Chart, context: Context | None = None) -> Case:
     if stay is None or stay.start is None:
         raise NotApplicable("The chart has no stay in intensive care, with a start, at its as-of time.")
     start, end = stay.start, min(stay.start + WINDOW, chart.as_of)
-    image, left_out = b"", {}
+    image, left_out, failed = b"", {}, False
     try:
         image = _image(Run(chart, context=context), start, end)
     except (NotAssessed, CheckFailed, TryLater) as why:
-        left_out["image"] = str(why)
+        left_out["image"], failed = str(why), not isinstance(why, NotAssessed)
     return Case(
         summary_at(chart, start),
         tuple(_series(chart, start, end)),
@@ -119,6 +122,7 @@ def case_of(chart: Chart, context: Context | None = None) -> Case:
         round((end - start) / timedelta(hours=1), 1),
         {modality: gap for modality, sections in _SECTIONS.items() for gap in unseen(chart, sections)},
         left_out,
+        failed,
     )
 
 

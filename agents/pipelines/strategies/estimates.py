@@ -31,7 +31,7 @@ def estimate(
     case: Case, strategy: str, task: str, examples: Sequence[Example] = (), limits: Limits = _PAPERS
 ) -> Estimate:
     """With every round, and every reply at full length. It calls nothing. Raises BadCall."""
-    rehearsed = []
+    rehearsed, case = [], replace(case, image_failed=False)
     for complexity in COMPLEXITIES if find_strategy(strategy).name == "mdagents" else COMPLEXITIES[:1]:
         model = _Contrary(complexity)
         context = Context(assets={LANGUAGE_MODEL.name: model, VISION_MODEL.name: model})

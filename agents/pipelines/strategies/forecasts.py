@@ -22,7 +22,7 @@ from fhir_adapter.chart import no_chart
 
 TASKS = tuple(prompts.OUTCOMES)
 
-Failure = Literal["unparsable", "too-long", "endpoint", "no-data"]
+Failure = Literal["unparsable", "too-long", "endpoint", "image", "no-data"]
 
 _PAPERS = Limits()
 _NO_CHART = no_chart(datetime.fromtimestamp(0, UTC))
@@ -85,6 +85,8 @@ def forecast(
     panel = Panel(run, YesOrNo(prompts.OUTCOMES[task]), case.record(limits), limits, solved)
     panel.begin(chosen.name, task, case.left_out)
     made = Forecast(strategy=chosen.name, task=task, modalities=case.modalities)
+    if case.image_failed:  # a score without it would pass for one that had weighed it
+        return _summed(replace(made, failure="image", reason=case.left_out["image"]), run)
     if not case.modalities:
         return _summed(replace(made, failure="no-data", reason="The stay has none of the modalities."), run)
     try:
@@ -103,7 +105,7 @@ def replay(made: Forecast, case: Case, examples: Sequence[Example] = ()) -> Fore
     turns = (step for step in made.steps if isinstance(step, ModelTurn))
     model = RecordedModel(turns, ModelOptions(), versions.get(LANGUAGE_MODEL.name, "recorded"))
     context = Context(assets={LANGUAGE_MODEL.name: model, VISION_MODEL.name: model})
-    case = replace(case.only(made.modalities), left_out=began.left_out)
+    case = replace(case.only(made.modalities), left_out=began.left_out, image_failed=made.failure == "image")
     return forecast(case, made.strategy, made.task, context, examples, Limits(**began.limits))
 
 

@@ -6,12 +6,16 @@ import pytest
 
 from agents.core.context import Context
 from agents.core.errors import CheckFailed, TryLater
+from agents.core.model import LANGUAGE_MODEL, VISION_MODEL, ModelOptions, Reply
 from agents.evaluation.cohorts import open_cohort
 from agents.evaluation.journal import Journal
 from agents.evaluation.scorers import Answer, Scorer, chest_label, fusion, supervised
 from agents.evaluation.scoring import score_cohort
+from agents.evaluation.strategy_scorers import strategy_scorer
+from agents.pipelines.strategies import STRATEGIES, Limits
 from agents.risk.calibration import CALIBRATIONS, Head, Held, expit, logit
 from agents.tools.radiographs import CHEST_READER
+from fhir_adapter.importers.stays import ADMISSION
 from fhir_adapter.tables import BadTable
 from tests.agents.pipelines.checks.test_chest_xray import Reader
 from tests.agents.pipelines.checks.test_cognition import score
@@ -177,3 +181,51 @@ def test_chest_labels_share_one_reading_and_a_failed_archive_is_tried_again():
     assert effusion["a"].probability == pytest.approx(expit(logit(0.71) - 1), abs=1e-4)
     assert [(effusion[name].status, effusion[name].retry) for name in "cd"] == [("failed", True)] * 2
     assert "d" not in mass
+
+
+class Agent:
+    version, options, unusable = "1", ModelOptions(), None
+
+    def __init__(self):
+        self.images = []
+
+    def complete(self, prompt, seconds):
+        self.images.append(len(prompt.messages[-1].images))
+        return Reply('{"chance_of_yes": 0.2}')
+
+
+def asked_of(agent, reader, strategy="zero-shot", examples=(), modalities=()):
+    context = Context(
+        assets={LANGUAGE_MODEL.name: agent, VISION_MODEL.name: agent, CHEST_READER.name: reader}
+    )
+    scorer = strategy_scorer(STRATEGIES[strategy], *DEATH, context, Limits(), examples, modalities)
+    cohort = opened("id,label\na,1\nb,0\n")
+    return by_id(score_cohort(cohort, [scorer], context, journal=Journal(Path("journal")))[0])
+
+
+@pytest.mark.parametrize("trouble", [TryLater("The archive is down."), CheckFailed("No credentials.")])
+def test_a_strategy_whose_image_cannot_be_had_gives_no_score_and_is_asked_again(trouble):
+    chart("a", *stay(), imaging_study("1.2", ago(hours=180), id="a"))
+    chart("b", *stay())
+    agent, down = Agent(), Reader(a=trouble)
+    row = asked_of(agent, down)["a"]
+    assert (row.status, row.reason, row.retry, agent.images) == ("failed", str(trouble), True, [0])
+    assert asked_of(agent, Reader(a=[]))["a"].details["seen"] == "summary+series+image"
+    assert agent.images == [0, 1]
+    assert asked_of(agent, down, modalities=("summary",))["a"].status == "scored"
+    with pytest.raises(CheckFailed, match="few-shot example's image"):
+        asked_of(agent, down, "few-shot", opened("id,label\na,1\nb,0\n").members)
+
+
+def test_no_agent_is_asked_whether_a_patient_who_has_died_will_die():
+    chart("a", *stay(), deceasedDateTime=ago(hours=160))
+    chart("b", *stay(), deceasedDateTime=ago(hours=100))
+    rows = asked_of(Agent(), Reader())
+    assert (rows["a"].reason, rows["b"].status) == ("The patient has died.", "scored")
+
+
+def test_an_imported_stay_that_had_ended_by_a_given_time_is_left_out(stays):
+    Path("o.csv").write_text("id,label,icu_hours\n000,1,20\n001,1,40\n002,0,40\n")
+    cohort = open_cohort([stays], DEATH, Path("o.csv"), at=ADMISSION + timedelta(hours=30))
+    assert sorted(member.case.id for member in cohort.members) == ["001", "002"]
+    assert (cohort.hindsight, open_cohort([stays], DEATH, at="latest").hindsight) == (False, True)

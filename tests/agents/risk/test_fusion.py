@@ -25,7 +25,7 @@ ICU = Probability(0.2, 0.1, 0.3, 0.14)
 
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
-    monkeypatch.setattr(curves, "_RESAMPLES", 200)
+    monkeypatch.setattr(curves, "RESAMPLES", 200)
 
 
 def scores(values, had=True):

@@ -17,7 +17,7 @@ from tests.calibrations import invented
 
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
-    monkeypatch.setattr(curves, "_RESAMPLES", 100)
+    monkeypatch.setattr(curves, "RESAMPLES", 100)
 
 
 def test_a_probability_that_is_too_high_early_in_the_stay_is_corrected_hour_by_hour():

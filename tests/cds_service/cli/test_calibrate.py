@@ -28,7 +28,7 @@ def in_force():
 @pytest.fixture
 def cohort(monkeypatch):
     """Patients with a low GCS mostly die, and so do those whose heart rate is odd, which no model knows."""
-    monkeypatch.setattr(curves, "_RESAMPLES", 100)
+    monkeypatch.setattr(curves, "RESAMPLES", 100)
     random, rows, charts = np.random.default_rng(0), ["Patient;Died"], []
     for n in range(STAYS):
         at, low, odd = ago(hours=47), n % 2, n % 4 > 1

@@ -14,6 +14,7 @@ from agents.pipelines.strategies import STRATEGIES
 from cds_service.cli import main
 from fhir_adapter.importers import physionet2012
 from tests.agents.risk.invented import write_invented_stays
+from tests.browser import axe_problems, overflows
 from tests.servers.scripted_llm import raw
 
 DOWN = raw(400, {"error": {"message": "Out of order."}})
@@ -66,6 +67,22 @@ def test_one_class_and_bare_percentages_are_refused_until_told():
     assert (one.exit_code, percent.exit_code) == (1, 1)
     assert ["only one class" in one.stderr, "percentages" in percent.stderr] == [True, True]
     assert lines(evaluate("predictions", "percent.csv", "--percent", "--json"))[0]["predicted"] == 0.2025
+
+
+def test_a_tiny_table_with_certainties_is_measured_and_says_what_not_to_trust():
+    Path("p.csv").write_text("label,probability\n0,1\n1,0\n0,0\n1,1\n1,1\n")
+    done = evaluate("predictions", "p.csv", "--json")
+    assert [lines(done)[0][name] for name in ("auroc", "ece", "brier")] == pytest.approx([7 / 12, 0.4, 0.4])
+    assert ["certain and wrong in 2 cases" in done.stderr, "intervals are too narrow" in done.stderr] == [
+        True
+    ] * 2
+
+
+def test_an_interval_holds_its_own_figure_though_resampling_inflates_a_small_ece():
+    rows = "".join(f"{int(n < tenth)},0.{tenth}\n" for tenth in range(1, 10) for n in range(10))
+    Path("p.csv").write_text("label,probability\n" + rows)
+    [found] = lines(evaluate("predictions", "p.csv", "--json"))
+    assert found["intervals"]["ece"][0] == found["ece"] == pytest.approx(0)
 
 
 def test_the_report_stands_alone_names_no_patient_and_keeps_a_tables_text_as_text():
@@ -162,3 +179,15 @@ def test_one_command_gives_the_papers_table_beside_the_supervised_models(stays, 
     assert methods == ["ICU model", "Text baseline", *(strategy.title for strategy in STRATEGIES.values())]
     assert table in done.stdout
     assert "None of these stays has the modality image or reports" in done.stdout
+
+
+@pytest.mark.server
+def test_the_report_is_accessible_in_both_colour_schemes_and_fits_a_phone(stays, model, chromium):
+    evaluate("compare", stays, "--outcome", "long-stay", "--strategy", "vote", "--sample", 24)
+    with chromium.new_context(viewport={"width": 400, "height": 800}) as context:
+        page = context.new_page()
+        page.set_content(Path("evaluation/report.html").read_text())
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            assert axe_problems(page) == []
+        assert not overflows(page)

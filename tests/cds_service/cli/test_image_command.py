@@ -6,9 +6,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from agents.risk.calibration import expit, logit
+from agents.tools.radiographs import model_name
 from cds_service.cli import main
 from imaging.chest import LABELS
 from imaging.chest.weights import DENSENET_FILE
+from tests.calibrations import calibration, curve
+from tests.cds_service.cli.test_calibrate import keep
 from tests.imaging.radiographs import dicom, drawn_chest, encoder_file, picture, stored, write_densenet
 
 pytestmark = pytest.mark.imaging
@@ -63,6 +67,26 @@ def test_a_refusal_costs_only_its_own_file_and_the_text_never_says_normal():
     assert "1 [b]leg Refused Body part is LEG, not chest." in leg
     assert "Scores are not probabilities. The stand-in is a weak model" in chest
     assert "normal" not in chest.replace("That does not make the chest normal", "")
+
+
+@pytest.mark.usefixtures("_encoder")
+def test_a_tenants_calibration_of_this_very_model_adds_probabilities_and_leaves_the_scores():
+    def calibrated_for(base):
+        keep(made := calibration("chest-xray", base=base, curves={"Effusion": curve(-1, 1)}))
+        CliRunner().invoke(main, ["calibrate", "activate", made.version])
+        return image("--json", a=dicom())
+
+    other = calibrated_for("another model")
+    [plain] = lines(other)
+    assert ("probabilities" in plain, "is for another model" in other.stderr) == (False, True)
+    [found] = lines(calibrated_for(model_name(plain["backend"], plain["version"])))
+    assert (found["scores"], found["calibrated"], [*found["probabilities"]]) == (
+        plain["scores"],
+        False,
+        ["Effusion"],
+    )
+    expected = expit(logit(plain["scores"]["Effusion"]) - 1)
+    assert found["probabilities"]["Effusion"]["value"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_torchxrayvision_is_used_when_its_weights_are_there_and_heat_maps_are_written(tmp_path):

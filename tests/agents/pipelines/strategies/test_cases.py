@@ -106,7 +106,9 @@ def test_the_image_is_the_latest_in_the_window_and_is_fetched_only_for_a_vision_
     assert reader.asked == []
     assert case(*studies, chest_reader=reader, vision_model=Vision()).image == b"all of h40"
     damaged = case(*studies, chest_reader=Reader(h2=0.1, h40=CheckFailed("Damaged.")), vision_model=Vision())
-    assert (damaged.image, damaged.left_out) == (b"", {"image": "Damaged."})
+    assert (damaged.image, damaged.left_out, damaged.image_failed) == (b"", {"image": "Damaged."}, True)
+    assert not damaged.only(["summary"]).image_failed
+    assert not case(*studies, chest_reader=reader).image_failed
 
 
 def test_agents_are_told_what_could_not_be_seen():
