@@ -65,6 +65,16 @@ class Prompt(Struct, frozen=True):
     """A limit below the endpoint's own. It is lifted for a model that would spend it all on thinking."""
 
 
+def object_of(**properties: Any) -> dict[str, Any]:
+    """For a prompt: the JSON Schema of an object with just these keys."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     calls: tuple[ToolRequest, ...] = ()

@@ -1,5 +1,7 @@
 """The groups by which results are broken down: age, sex and race, where they are recorded."""
 
+from unicodedata import normalize
+
 import msgspec
 from msgspec import Struct
 
@@ -41,7 +43,8 @@ def age_band(years: float) -> str:
 
 def groups_in(row: Row) -> dict[str, str]:
     """From a table's optional columns. An age that is no number is taken to be the site's own band."""
-    groups = {name: " ".join(row.cells[name].split()) for name in ATTRIBUTES if not row.blank(name)}
+    given = (name for name in ATTRIBUTES if not row.blank(name))
+    groups = {name: " ".join(normalize("NFKC", row.cells[name]).split()) for name in given}
     if "sex" in groups:
         sex = groups["sex"].casefold().removesuffix(".")
         groups["sex"] = _SEXES.get(sex, sex)

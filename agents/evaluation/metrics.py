@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["Cases", "Scores", "auroc", "auroc_interval", "calibration_line", "ratio", "score"]
+__all__ = ["Cases", "Scores", "auroc", "auroc_interval", "ratio", "score"]
 
 _Array = NDArray[np.float64]
 _BINS = 10
@@ -144,16 +144,6 @@ def auroc_interval(labels: ArrayLike, scores: ArrayLike, resamples: int = 500) -
     found = [cases.auroc(cases.ones * np.bincount(draw, minlength=len(places)))[0] for draw in draws]
     low, high = np.quantile(found, [0.025, 0.975])
     return float(low), float(high)
-
-
-def calibration_line(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float] | None:
-    """Intercept and slope: 0 and 1 are ideal, and a slope under 1 means predictions that are too extreme.
-
-    None where there is no such line: one class, one probability, or classes that do not overlap.
-    """
-    cases = Cases(labels, probabilities).require_probabilities()
-    intercept, slope = (float(part[0]) for part in cases.line(cases.ones))
-    return (intercept, slope) if np.isfinite(slope) else None
 
 
 def ratio(above: _Array, below: _Array) -> _Array:

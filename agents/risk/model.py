@@ -3,7 +3,9 @@
 import gzip
 import hashlib
 import zlib
+from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,7 +143,16 @@ def save_model(model: IcuModel, path: Path) -> None:
 
 def load_model(path: Path | None = None) -> IcuModel:
     """The model in a file; by default the shipped one. Raises BadModel."""
-    source = path or files("agents.risk").joinpath("models", "icu.json.gz")
+    return _read(path) if path else _shipped()
+
+
+@cache
+def _shipped() -> IcuModel:
+    """One copy serves all tenants."""
+    return _read(files("agents.risk").joinpath("models", "icu.json.gz"))
+
+
+def _read(source: Traversable) -> IcuModel:
     try:
         content = gzip.decompress(source.read_bytes())
         found = msgspec.json.decode(content, type=_Versions)

@@ -1,5 +1,6 @@
 """Bringing a database's schema up to date."""
 
+from functools import cache
 from importlib.resources import files
 
 from alembic import command
@@ -30,7 +31,7 @@ def require_current(database: Database) -> None:
     """Migrate SQLite, which one machine owns. A shared database is migrated only when an operator says so."""
     with database.reading() as connection:
         revision = _revision(connection, database)
-    if revision == ScriptDirectory.from_config(_config()).get_current_head():
+    if revision == _scripts().get_current_head():
         return
     if not database.is_sqlite:
         raise BadSetting(f"The database {database.name} is not up to date. Run: chartside db upgrade")
@@ -43,9 +44,15 @@ def _config() -> Config:
     return config
 
 
+@cache
+def _scripts() -> ScriptDirectory:
+    """Reading them runs every migration's module."""
+    return ScriptDirectory.from_config(_config())
+
+
 def _revision(connection: Connection, database: Database) -> str | None:
     revision = MigrationContext.configure(connection).get_current_revision()
-    known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
+    known = {script.revision for script in _scripts().walk_revisions()}
     if revision is not None and revision not in known:
         raise BadSetting(f"The database {database.name} was written by a newer Chartside. Upgrade this one.")
     return revision

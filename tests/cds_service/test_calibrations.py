@@ -186,6 +186,7 @@ def test_a_workup_that_quoted_a_recalibrated_risk_replays_after_a_roll_back(star
     assert (work(service), "base rate 29%" in str(llm.requests[1])) == (1, True)
     store.roll_back("local", DEATH, NOW)
     workup = service.store.runs.load("local", service.store.runs.latest("local", 1)[0].id).assessment
+    assert workup.result.versions[f"calibration:{DEATH}"] == calibration(DEATH).version
     assert (workup.pipeline, replay(workup, service.runtime.settings, "local").differences) == ("workup", [])
 
 

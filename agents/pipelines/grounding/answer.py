@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from agents.core.errors import BadCall
+from agents.core.model import object_of
 from agents.core.run import Run
 from agents.core.trajectory import AnswerChecked, Objection, ToolAnswered
 from agents.core.wording import shortened
@@ -31,27 +32,18 @@ _MOST_STARTS = 200
 _TEXT = {"type": "string"}
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
-
-
 def _list(item: Any) -> dict[str, Any]:
     return {"type": "array", "items": item}
 
 
-_CLAIM = _object(text=_TEXT, cites=_list(_TEXT))
+_CLAIM = object_of(text=_TEXT, cites=_list(_TEXT))
 _ONE_FACT = '{"text": "one fact", "cites": ["the result or resource that shows it, such as R1"]}'
 _PARTS: dict[Part, tuple[str, dict[str, Any]]] = {
     "claims": (f"[{_ONE_FACT}]", _list(_CLAIM)),
     "result": ('"the short answer: a number with its unit, a name, yes or no"', _TEXT),
     "diagnoses": (
         f'[{{"name": "the likeliest first", "icd10": "its ICD-10-CM code", "reasons": [{_ONE_FACT}]}}]',
-        _list(_object(name=_TEXT, icd10=_TEXT, reasons=_list(_CLAIM))),
+        _list(object_of(name=_TEXT, icd10=_TEXT, reasons=_list(_CLAIM))),
     ),
     "tests": ('["the name of a test to consider next"]', _list(_TEXT)),
     "treatments": ('["the name of a drug to consider, with no dose"]', _list(_TEXT)),
@@ -87,7 +79,7 @@ class Grounding:
         self._run, self._question = run, question
         self._parts = [part for part in _PARTS if part in parts]
         self.shape = "{" + ",\n ".join(f'"{part}": {_PARTS[part][0]}' for part in self._parts) + "}"
-        self.schema = _object(**{part: _PARTS[part][1] for part in self._parts})
+        self.schema = object_of(**{part: _PARTS[part][1] for part in self._parts})
 
     def read(self, text: str, results: Sequence[ToolAnswered]) -> Answer:
         found = next((found for found in _objects(text) if found.keys() & set(self._parts)), None)

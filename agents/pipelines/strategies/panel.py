@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from agents.core.asking import ask_model
 from agents.core.errors import BadCall
-from agents.core.model import LANGUAGE_MODEL, VISION_MODEL, Message, ModelFailed, Prompt, Reply
+from agents.core.model import LANGUAGE_MODEL, VISION_MODEL, Message, ModelFailed, Prompt, Reply, object_of
 from agents.core.reasoning.loop import PURPOSE
 from agents.core.reasoning.protocols import defused
 from agents.core.run import Run
@@ -202,16 +202,6 @@ class Panel(Generic[A]):
         messages = Message("system", prompts.RULES), Message("user", "\n\n".join(parts), images=tuple(images))
         model = VISION_MODEL if images else LANGUAGE_MODEL
         return ask_model(self.run, replace(wishes, messages=messages), PURPOSE, model, agent.name)
-
-
-def object_of(**properties: Any) -> dict[str, Any]:
-    """The JSON Schema of an object with just these keys."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
 
 
 def _wanting(key: str, shape: dict[str, Any]) -> Prompt:

@@ -7,9 +7,8 @@ from math import exp
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from agents.core.model import Prompt, Reply
+from agents.core.model import Prompt, Reply, object_of
 from agents.pipelines.strategies import prompts
-from agents.pipelines.strategies.panel import object_of
 
 Basis = Literal["logprobs", "stated", "mixed"]
 

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
-from agents.evaluation.metrics import auroc, auroc_interval, calibration_line, score
+from agents.evaluation.metrics import auroc, auroc_interval, score
 from agents.evaluation.performance import Estimate, difference, measure
 
 often_tied = st.sampled_from([0.0, 0.3, 0.5, 1.0]) | st.floats(0, 1)
@@ -94,18 +94,18 @@ def test_ece_agrees_with_scikit_learns_calibration_curve(drawn):
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.floats(-3, 3), st.floats(-3, 3), st.sampled_from([1, 6]))
-def test_the_calibration_line_agrees_with_scikit_learn_however_wrong_the_model(seed, shift, slope, decimals):
+def test_the_calibration_slope_agrees_with_scikit_learn_however_wrong_the_model(seed, shift, slope, decimals):
     random = np.random.default_rng(seed)
     p = np.clip(random.random(200).round(decimals), 0.001, 0.999)
     y = random.random(200) < expit(shift + slope * logit(p))
     y[:4], p[:4] = [0, 1, 0, 1], [0.2, 0.2, 0.8, 0.8]
     fitted = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10).fit(logit(p)[:, None], y)
-    assert calibration_line(y, p) == pytest.approx((fitted.intercept_[0], fitted.coef_[0, 0]), abs=1e-4)
+    assert measure(y, p, resamples=0).slope.value == pytest.approx(fitted.coef_[0, 0], abs=1e-4)
 
 
 @pytest.mark.parametrize("p", [[0.1, 0.2, 0.8, 0.9], [0.1, 0.5, 0.5, 0.9], [0.3] * 4, [0, 0, 1, 1]])
 def test_classes_that_do_not_overlap_have_no_calibration_slope(p):
-    assert calibration_line([0, 0, 1, 1], p) is None
+    assert measure([0, 0, 1, 1], p, resamples=0).slope is None
 
 
 def test_intervals_resample_people_so_that_copies_of_a_row_add_no_certainty():

@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -137,3 +138,10 @@ def test_race_is_read_from_the_us_core_extension(codes, race):
     whole = [{"url": "http://hl7.org/fhir/us/core/StructureDefinition/us-core-race", "extension": parts}]
     assert race_in(json.dumps(whole).encode()) == race
     assert race_in(b"") is race_in(b'{"url": 3}') is None
+
+
+def test_a_group_is_one_however_its_accents_are_stored():
+    Path("p.csv").write_text(
+        "label,probability,race\n1,0.9,M\u00e9tis\n0,0.2,Me\u0301tis\n", encoding="utf-8"
+    )
+    assert {row.groups["race"] for row in load_predictions(Path("p.csv"))[0].rows} == {"Métis"}

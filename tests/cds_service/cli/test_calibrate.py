@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from agents.risk import curves, recalibration
+from cds_service.cli import calibrate
 from cds_service.cli.calibrate_versions import opened_calibrations
 from cds_service.settings import Settings
 from tests.builders import NOW, ago, blood_pressure, bundle, icu_encounter, observation, patient
@@ -50,6 +51,8 @@ def cohort(monkeypatch):
 def small_will_do(monkeypatch):
     monkeypatch.setattr(curves.require_events, "__defaults__", (10, ""))
     monkeypatch.setattr(recalibration, "_LEAST_AT_AN_HOUR", 10)
+    monkeypatch.setattr(calibrate, "HOURS", (24, 48))
+    monkeypatch.setattr(recalibration, "HOURS", (24, 48))
 
 
 def test_too_few_events_are_refused_before_any_model_is_asked_and_nothing_is_stored(cohort, llm, monkeypatch):

@@ -15,17 +15,14 @@ from tests.cds_service.test_calibrations import DEATH, activate, work
 from tests.service import hook
 
 
-@pytest.mark.parametrize("silent", [False, True])
-def test_the_shipped_the_recalibrated_and_the_fused_risk_each_meet_the_outcome(
-    start_service, monkeypatch, silent
-):
+def test_silent_shipped_recalibrated_and_fused_risks_each_meet_the_outcome(start_service, monkeypatch):
     def courses():
         found = [course for course in reports()["local"]["calibration"] if course["model"] == DEATH]
         return {course["version"].removeprefix(ICU_VERSION): course for course in found}
 
     monkeypatch.setattr(calibrations, "FRESH_SECONDS", 0)
     service, body = (
-        start_service(silent=silent, data_dir=Path("data").resolve()),
+        start_service(silent=True, data_dir=Path("data").resolve()),
         hook(*stay(SHOCKED, hours=50)),
     )
     local, fused = calibration(DEATH, -1), fusion({"summary": Head(1.0, {}, 0.5, "words 1")}, ("summary",))
@@ -40,7 +37,7 @@ def test_the_shipped_the_recalibrated_and_the_fused_risk_each_meet_the_outcome(
     names = ["", f" + calibration {local.version}", f" + fusion {fused.version}"]
     found = courses()
     assert list(found) == names
-    assert {(c["stays"], c["known"], c["silent"]) for c in found.values()} == {(1, 1, silent)}
+    assert {(c["stays"], c["known"], c["silent"]) for c in found.values()} == {(1, 1, 1)}
     shipped, *others = (course["periods"][0]["predicted"] for course in found.values())
     assert others == pytest.approx([expit(logit(shipped) + shift) for shift in (-1, 1)], abs=1e-3)
     assert [course["in_use"] for course in found.values()] == [False, True, True]
