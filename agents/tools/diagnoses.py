@@ -97,7 +97,7 @@ def presented(
         told = run.call(read_complaint, text, conditions, vocabulary, source, age, sex)
     elif chart.patient != NOBODY and not told.refusal:
         gestations = run.call(pregnancies, chart, run.use(STATES))
-        told = engine.merged(run.call(read_history, chart, conditions, vocabulary, gestations), told)
+        told = engine.with_history(told, run.call(read_history, chart, conditions, vocabulary, gestations))
         if source != GIVEN:  # the chart's own words are about its patient, whoever brought them in
             age, sex = known
     return replace(told, age=told.age if age is None else age, sex=sex or told.sex)

@@ -17,7 +17,16 @@ from agents.knowledge.text.vocabulary import VOCABULARY, Term
 from agents.pipelines.differential.whose import with_chart
 from agents.pipelines.messages.parts import SubQuestion
 from agents.tools.diagnoses import INDEXED
-from agents.tools.differential import Presentation, Ranking, Triage, extract, from_chart, merged, rank, triage
+from agents.tools.differential import (
+    Presentation,
+    Ranking,
+    Triage,
+    extract,
+    from_chart,
+    rank,
+    triage,
+    with_history,
+)
 from agents.tools.messages.emergencies import Emergency
 from agents.tools.messages.features import clauses
 from agents.tools.pregnancy import pregnancies
@@ -56,7 +65,7 @@ def weigh_complaint(run: Run, text: str) -> Weighed:
     told = whole = extract(text, conditions, vocabulary, age=chart.age(), sex=chart.patient.sex)
     if chart.patient != NOBODY and not told.refusal:
         gestations = run.call(pregnancies, chart, run.use(STATES))
-        whole = merged(from_chart(chart, conditions, vocabulary, gestations), told)
+        whole = with_history(told, from_chart(chart, conditions, vocabulary, gestations))
     ranking = rank(whole, conditions, 5)
     stated = [
         own.finding for own in told.present if conditions.findings[own.finding].kind in ("symptom", "sign")

@@ -2,7 +2,14 @@
 
 from agents.tools.differential.charted import from_chart
 from agents.tools.differential.extraction import MOST_CHARACTERS, extract
-from agents.tools.differential.presentation import ANSWER, Mention, Presentation, merged, with_answers
+from agents.tools.differential.presentation import (
+    ANSWER,
+    Mention,
+    Presentation,
+    merged,
+    with_answers,
+    with_history,
+)
 from agents.tools.differential.questions import Question, questions
 from agents.tools.differential.ranking import Candidate, Ranking, rank
 from agents.tools.differential.triage import LEVELS, Triage, triage
@@ -24,4 +31,5 @@ __all__ = [
     "rank",
     "triage",
     "with_answers",
+    "with_history",
 ]

@@ -10,7 +10,18 @@ from agents.knowledge.conditions import Conditions
 from agents.tools.messages.emergencies import Emergency
 from agents.tools.text.documents import GIVEN
 
-__all__ = ["ANSWER", "Mention", "Presentation", "Sex", "implied", "merged", "specific", "with_answers"]
+__all__ = [
+    "ANSWER",
+    "Mention",
+    "Presentation",
+    "Sex",
+    "implied",
+    "merged",
+    "specific",
+    "told_alone",
+    "with_answers",
+    "with_history",
+]
 
 Sex = Literal["female", "male"]
 
@@ -48,6 +59,8 @@ class Presentation(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Ids of the questions that were answered or passed over."""
     refusal: str = ""
     """Why there is nothing to rank, as a sentence."""
+    told: tuple[str, ...] = ()
+    """Once a chart has joined them, the ids of the findings that were told or answered, in that order."""
 
 
 def merged(*parts: Presentation) -> Presentation:
@@ -77,6 +90,23 @@ def merged(*parts: Presentation) -> Presentation:
     )
 
 
+def with_history(told: Presentation, history: Presentation) -> Presentation:
+    """What was told, with what the chart holds."""
+    return replace(merged(history, told), told=tuple(own.finding for own in (*told.present, *told.absent)))
+
+
+def told_alone(presentation: Presentation) -> Presentation:
+    """Without the findings that only the chart gave."""
+
+    def kept(mentions: tuple[Mention, ...]) -> tuple[Mention, ...]:
+        by_id = {own.finding: own for own in mentions}
+        return tuple(by_id[name] for name in dict.fromkeys(presentation.told) if name in by_id)
+
+    return replace(
+        presentation, present=kept(presentation.present), absent=kept(presentation.absent), told=()
+    )
+
+
 def with_answers(presentation: Presentation, answers: Iterable[tuple[str, bool | None]]) -> Presentation:
     """None is "I don't know", which also passes over the questions "age" and "sex"."""
     given = dict(answers)
@@ -85,7 +115,8 @@ def with_answers(presentation: Presentation, answers: Iterable[tuple[str, bool |
         absent=tuple(Mention(name, "no", ANSWER) for name, answer in given.items() if answer is False),
         asked=tuple(given),
     )
-    return replace(merged(presentation, answered), refusal=presentation.refusal)
+    told = presentation.told and (*presentation.told, *given)
+    return replace(merged(presentation, answered), refusal=presentation.refusal, told=told)
 
 
 def specific(presentation: Presentation, conditions: Conditions) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from agents.knowledge.conditions import Conditions, Urgency
-from agents.tools.differential.presentation import Presentation, implied, specific
+from agents.tools.differential.presentation import Presentation, implied, specific, told_alone
 from agents.tools.differential.retrieval import retrieved
 from agents.tools.differential.weights import Weights, weights
 
@@ -62,7 +62,8 @@ class Candidate(Struct, frozen=True):
 class Ranking(Struct, frozen=True):
     candidates: tuple[Candidate, ...] = ()
     must_not_miss: tuple[Candidate, ...] = ()
-    """Dangerous conditions that could present like this, leaders or not."""
+    """Dangerous conditions that could present like this, leaders or not. With a chart, those of the
+    complaint alone are always among them."""
     confidence: float = 0.0
     """From 0 to 1: the leader's score, scaled down by the complaints that it leaves unexplained."""
     nothing_fits: bool = False
@@ -104,12 +105,16 @@ def rank(presentation: Presentation, conditions: Conditions, most: int = 10) -> 
             return False
         return any(explaining[name][row] for name in complaints[:1]) or scores[row] >= _WORTH_EXCLUDING
 
-    dangerous = filter(is_dangerous, order)
+    dangerous = list(islice(filter(is_dangerous, order), _MOST_TO_EXCLUDE))
+    if presentation.told:  # a chart's abnormal results must not crowd out the dangers of the complaint
+        alone = rank(told_alone(presentation), conditions, most).must_not_miss
+        rows = {*dangerous, *(table.row[own.condition] for own in alone)}
+        dangerous = [row for row in order if row in rows]
     unexplained = tuple(name for name in complaints if not explaining[name][table.row[leaders[0].condition]])
     fits = leaders[0].score >= _FITS and bool(presentation.present)
     return Ranking(
         tuple(leaders),
-        tuple(map(candidate, islice(dangerous, _MOST_TO_EXCLUDE))),
+        tuple(map(candidate, dangerous)),
         round(leaders[0].score * (1 - len(unexplained) / (2 * len(complaints) or 1)), 4),
         not fits,
         "" if fits else "No condition in the knowledge base stands out for these findings.",

@@ -126,7 +126,8 @@ def _complaint(case: Case, subjects: list[Condition], question: SubQuestion) -> 
     weighed, likely = case.weighed, leaders(case)
     if likely:
         ranked = ", ".join(f"{own.name} ({own.score:.2f})" for own in weighed.ranking.candidates[:3])
-        missed = ", ".join(own.name for own in weighed.ranking.must_not_miss[:3])
+        most = None if case.has_chart else 3  # the chart's dangers may all rank above the complaint's
+        missed = ", ".join(own.name for own in weighed.ranking.must_not_miss[:most])
         yield ToDo(f"Differential, by score: {ranked}." + f" Not to be missed: {missed}." * bool(missed))
     # Nobody should first hear of a grave illness from a list of possibilities.
     mild = [own for own in likely if not own.must_not_miss and own.prevalence in ("very-common", "common")]

@@ -158,3 +158,14 @@ def test_a_code_that_is_not_checked_in_time_is_discarded_and_the_rest_still_coun
 def test_a_parent_is_asked_about_the_child():
     asked = " ".join(report("My 3 year old son has a rash and a fever")["questions"])
     assert ("the patient" in asked, "you" in asked) == (True, False)
+
+
+@pytest.mark.parametrize("text", ["Short of breath since this morning", "A sudden, severe headache"])
+@pytest.mark.parametrize("answers", [(), (("fever", True),)])
+def test_abnormal_results_do_not_crowd_out_the_dangers_of_the_complaint(text, answers):
+    chart = chart_of(
+        observation("potassium", 6.5), observation("creatinine", 2.4), observation("sodium", 124)
+    )
+    alone = names(report(text, age=chart.age(), sex="female", answers=answers)["must_not_miss"])
+    assert {*alone, "Hyperkalaemia"} <= set(names(report(text, chart, answers=answers)["must_not_miss"]))
+    assert (len(alone), "Hyperkalaemia" in alone) == (5, False)
