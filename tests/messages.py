@@ -11,9 +11,9 @@ from tests.builders import NOW, chart_of
 _SHIPPED = Context()
 
 
-def run_of(text, *resources, model=None):
-    assets = {VOCABULARY.name: _SHIPPED.get(VOCABULARY), LANGUAGE_MODEL.name: model}
-    context = Context(assets=assets) if model else _SHIPPED
+def run_of(text, *resources, model=None, site=None):
+    assets = {VOCABULARY.name: _SHIPPED.get(VOCABULARY)} | ({LANGUAGE_MODEL.name: model} if model else {})
+    context = Context(site, assets) if model or site else _SHIPPED
     return pipeline("message")(
         chart_of(*resources) if resources else no_chart(NOW), Request(text=text), context
     )

@@ -61,9 +61,11 @@ def calls(protocol, tool, /, **arguments):
     return f"Thought: I need more.\nAction: {tool} {json.dumps(arguments)}"
 
 
-def work(llm, *resources, workflow="general", trajectories=None, assets=None, name="workup", **options):
+def work(
+    llm, *resources, workflow="general", trajectories=None, assets=None, name="workup", site=None, **options
+):
     """The Result of a workup by the scripted model."""
-    context = Context(assets={LANGUAGE_MODEL.name: llm.model(**options), **(assets or {})})
+    context = Context(site, {LANGUAGE_MODEL.name: llm.model(**options), **(assets or {})})
     context.get = lambda asset, own=context.get: (
         own(asset) if asset.name not in _SHARED else _TABLES.get(asset)
     )

@@ -10,7 +10,7 @@ from agents.knowledge.text.vocabulary import Vocabulary
 from agents.pipelines.grounding.claims import Claim
 from agents.pipelines.grounding.quantities import concept_named, read
 from agents.pipelines.grounding.wording import Unfounded, check_wording
-from agents.tools.drugs.safety import check_drugs, identify_drug
+from agents.tools.drugs.safety import check_drugs, identify_drug, unscreened
 from agents.tools.text.entities import entities_in
 from fhir_adapter.sections import SECTION_LABELS, Section
 
@@ -118,6 +118,8 @@ def check_treatment(run: Run, text: str, earlier: Sequence[Treatment]) -> Treatm
         raise Unfounded("It is no drug that could be identified, so its safety could not be checked.")
     if unseen := [SECTION_LABELS[section] for section in _NEEDED if section in run.chart.gaps]:
         raise Unfounded(f"Its safety could not be checked: not all {unseen[0]} could be seen.")
+    if left := unscreened(run):
+        raise Unfounded(f"Its safety could not be checked. {left}")
     name = " ".join(filter(None, (" / ".join(drug.names), drug.route and f"({drug.route})")))
     others = tuple(treatment.drug for treatment in earlier)
     if name in others:

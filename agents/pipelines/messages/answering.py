@@ -149,6 +149,8 @@ def _answered(case: Case) -> Report:
         tasks += map(
             ToDo, unchecked if case.has_chart else ["No chart was used: check other drugs and allergies."]
         )
+    if medicines.named and medicines.unscreened:
+        tasks.append(ToDo(medicines.unscreened))
     return Report(
         version=_FORMAT,
         emergency=is_emergency,

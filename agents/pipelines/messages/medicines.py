@@ -16,7 +16,7 @@ from agents.pipelines.messages.parts import Point, SubQuestion, ToDo
 from agents.tools.drugs.case import Hazard
 from agents.tools.drugs.identify import typed
 from agents.tools.drugs.regimen import regimen
-from agents.tools.drugs.safety import Screening, check_drugs
+from agents.tools.drugs.safety import Screening, check_drugs, unscreened
 from agents.tools.text.entities import Entity
 from fhir_adapter.codes import SNOMED, Code, Coded
 from fhir_adapter.timeline import Allergy, Condition
@@ -57,6 +57,7 @@ def task(hazard: Hazard) -> ToDo:
 class Medicines:
     def __init__(self, case: Case) -> None:
         self.case, self.formulary = case, case.run.use(FORMULARY)
+        self.unscreened = unscreened(case.run)
 
     @cached_property
     def named(self) -> dict[str, Entity]:
@@ -119,14 +120,16 @@ class Medicines:
             for item in listed.split(", ")
         )
 
-    def against(self, option: str) -> Iterator[Hazard]:
-        """What speaks against a drug that the reply might mention."""
+    def against(self, option: str) -> Iterator[str]:
+        """What speaks against a drug that the reply might mention. None is, unless every rule may run."""
+        if self.unscreened:
+            return iter([self.unscreened])
         beside = [name for name in self.named if name != option and not self._is_current(name)]
         if self._is_current(option):
             source, found = self.current[self.ingredients(option)[0]], self._run.call(check_drugs, self._run)
         else:
             source, found = f"typed/{option}", self._run.call(check_drugs, self._run, (option, *beside))
-        return (hazard for hazard in found.hazards if is_serious(hazard) and source in hazard.drugs)
+        return (own.summary for own in found.hazards if is_serious(own) and source in own.drugs)
 
     def warning(self, hazard: Hazard) -> Point:
         """In a patient's words, and with no dose."""

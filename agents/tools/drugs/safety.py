@@ -10,7 +10,7 @@ from agents.core.errors import MissingData, nearest
 from agents.core.finding import SEVERITY_RANK, Severity
 from agents.core.run import Run
 from agents.core.tool import tool
-from agents.core.wording import capital
+from agents.core.wording import capital, listed
 from agents.knowledge.drugs.formulary import FORMULARY
 from agents.knowledge.drugs.tables import items, plain
 from agents.tools.drugs.allergies import allergies
@@ -33,6 +33,7 @@ __all__ = [
     "drug_options",
     "identify_drug",
     "is_fit_instead",
+    "unscreened",
 ]
 
 Kind = Literal[
@@ -99,11 +100,11 @@ _RULES: dict[Kind, Callable[[Case], Iterable[Hazard | Unchecked]]] = {
 }
 
 
-def _screen(case: Case, *kinds: Kind) -> Screening:
+def _screen(case: Case, kinds: Iterable[Kind] = _RULES) -> Screening:
     """Hazards of one kind and key are one: the worst, with what the others add."""
     merged: dict[tuple[Kind, str], Hazard] = {}
     unchecked = []
-    for kind in kinds or _RULES:
+    for kind in kinds:
         found = list(_RULES[kind](case))
         unchecked += [item for item in found if isinstance(item, Unchecked)]
         for hazard in _worst_first(item for item in found if isinstance(item, Hazard)):
@@ -115,6 +116,17 @@ def _screen(case: Case, *kinds: Kind) -> Screening:
         cited = frozenset(item.source for item in hazard.evidence)
         distinct.setdefault((kind, cited, hazard.summary.partition(": ")[2]), hazard)
     return Screening(_worst_first(distinct.values()), tuple(dict.fromkeys(unchecked)))
+
+
+def unscreened(run: Run) -> str:
+    """Says so, if the site has silenced or switched off a rule that could speak against a drug."""
+    used = _in_use(run)
+    left = [kind.replace("-", " ") for kind in _RULES if kind not in (*used, "drug-identity")]
+    return f"Not checked, by this site's choice: {listed(left)}." if left else ""
+
+
+def _in_use(run: Run) -> list[Kind]:
+    return [kind for kind in _RULES if run.context.site.of(kind).mode == "on"]
 
 
 def _worst_first(hazards: Iterable[Hazard]) -> tuple[Hazard, ...]:
@@ -142,7 +154,7 @@ def _merged(first: Hazard, other: Hazard) -> Hazard:
 @tool
 def drug_hazards(run: Run, kind: Kind) -> Screening:
     """What one kind of rule finds in the draft orders or, with none, in the current drugs."""
-    return _screen(Case.of(run), kind)
+    return _screen(Case.of(run), [kind])
 
 
 @tool
@@ -179,7 +191,7 @@ def check_drugs(
     )
     if not case.judged:
         raise MissingData("No drug was given, and no current one was found in the chart.")
-    found = _screen(case)
+    found = _screen(case, _in_use(run))
     return replace(found, unchecked=(*_gaps(run), *found.unchecked))
 
 
@@ -229,7 +241,7 @@ def drug_options(
         if frozenset(drug.names) in current:
             taken.append(product)
             continue
-        found = _screen(_with(run, (drug,)), *(kind for kind in _RULES if kind != "max-dose"))
+        found = _screen(_with(run, (drug,)), (kind for kind in _in_use(run) if kind != "max-dose"))
         unchecked += [item.reason for item in found.unchecked]
         cited = (e.source for hazard in found.hazards for e in hazard.evidence if e.source != drug.source)
         concern = worst(("none", *(hazard.severity for hazard in found.hazards)))
@@ -252,6 +264,8 @@ def _with(run: Run, candidates: tuple[Drug, ...]) -> Case:
 
 
 def _gaps(run: Run) -> Iterator[Unchecked]:
+    if left := unscreened(run):
+        yield Unchecked(left)
     for section in ("medications", "allergies", "conditions", "labs"):
         if run.chart.gap(section):
             yield Unchecked(f"Not all {SECTION_LABELS[section]} could be seen.")

@@ -120,7 +120,7 @@ def _options(case: Case, medicines: Medicines, subjects: list[Condition], questi
             yield Point("answer", lower(option), cited(own), heading, favours=drugs)
             for drug in drugs:
                 yield from (
-                    Point("veto", h.summary, "Drug tables", opposes=(drug,)) for h in medicines.against(drug)
+                    Point("veto", why, "Drug tables", opposes=(drug,)) for why in medicines.against(drug)
                 )
         yield from safety_net(own)
         if case.has_chart:
@@ -185,7 +185,7 @@ def _medicines(case: Case, medicines: Medicines, question: SubQuestion) -> Said:
             elif "taking" in asks and medicines.is_new(hazard):
                 name = medicines.said(medicines.warning(hazard).opposes[0])
                 yield Point("background", case.replies.lines["check-first"].format(name), "Drug tables")
-    if not hazards and question.intent == "medication-safety":
+    if not (hazards or medicines.unscreened) and question.intent == "medication-safety":
         checked = listed(list(medicines.named))
         yield ToDo(f"The drug tables have no hazard for {checked}, which does not show that there is none.")
     for name in names:

@@ -1,10 +1,11 @@
 import pytest
 
+from agents.core.context import FindingSettings, Site
 from agents.knowledge.search.library import Hit
 from agents.pipelines.messages.parts import SubQuestion
 from agents.pipelines.messages.quoting import quotation
 from tests.builders import medication
-from tests.messages import answer
+from tests.messages import answer, run_of
 
 
 @pytest.mark.parametrize(
@@ -91,3 +92,17 @@ def test_a_passage_is_quoted_up_to_its_first_dose():
 )
 def test_a_passage_that_is_beside_the_point_or_grave_is_not_quoted(title, text):
     assert quoted("Is there a treatment for zed fever?", title, text) == ""
+
+
+@pytest.mark.parametrize("mode", ["silent", "off"])
+def test_a_drug_check_that_is_not_on_says_nothing_and_is_named_as_not_done(mode):
+    asked = "Is it safe to take ibuprofen with my warfarin?", medication("warfarin 5 mg")
+    site = Site({"drug-interaction": FindingSettings(mode=mode)})
+    assert "ibuprofen with warfarin" in str(run_of(*asked)).lower()
+    result = run_of(*asked, site=site)
+    assert "ibuprofen with warfarin" not in str(result).lower()
+    assert "Not checked, by this site's choice: drug interaction." in result.report["to_do"]
+    assert "no hazard" not in str(result.report)
+    treating = "How is gout treated?", medication("warfarin 5 mg")
+    assert "colchicine" in answer(treating[0])["reply"].lower()
+    assert "colchicine" not in answer(*treating, site=site)["reply"].lower()

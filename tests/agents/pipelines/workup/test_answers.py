@@ -5,7 +5,7 @@ import socket
 import msgspec
 import pytest
 
-from agents.core.context import Context
+from agents.core.context import Context, FindingSettings, Site
 from agents.core.trajectory import AnswerChecked, ToolAnswered, Voted
 from agents.knowledge import icd10
 from agents.pipelines.catalogue import pipeline
@@ -234,3 +234,10 @@ def test_with_no_model_it_says_what_to_set():
 def test_a_code_is_found_by_its_words():
     assert find_icd10("hyperkalaemia")[0] == "E87.5 Hyperkalemia"
     assert find_icd10("n179") == ("N17.9 Acute kidney failure, unspecified",)
+
+
+def test_no_drug_is_proposed_where_a_medication_check_is_not_on(llm):
+    llm.script([call("examination"), call("lab_results")], answer(diagnoses=[AKI], treatments=["amlodipine"]))
+    result = work(llm, workflow="treatment", site=Site({"drug-allergy": FindingSettings(mode="silent")}))
+    [withheld] = steps(result, AnswerChecked)[-1].withheld
+    assert withheld.why.endswith("Not checked, by this site's choice: drug allergy.")
