@@ -1,15 +1,23 @@
 """Who the patient is, and which resources are theirs."""
 
+import re
 from datetime import date
 from urllib.parse import unquote
 
 from fhir_adapter import resources as fhir
 from fhir_adapter import timeline
+from fhir_adapter.decoding import decode_part
 from fhir_adapter.reading import Reading
 from fhir_adapter.records import Records
 from fhir_adapter.times import EARLIEST, BadDate, parse_time
 
 __all__ = ["Identity", "NoPatient", "same_person"]
+
+_RECORD_NUMBER = re.compile(r"\bmrn?\b|medical[- ]?record", re.IGNORECASE)
+_STATE_ISSUED = re.compile(
+    r"\b(?:ss|sb|ssn|ppn|dl)\b|social|passport|licen[cs]e|2\.16\.840\.1\.113883\.4\.(?:1|3|330)(?!\d)",
+    re.IGNORECASE,
+)
 
 
 class NoPatient(LookupError):
@@ -104,6 +112,7 @@ class Identity:
             deceased,
             tuple(sorted(self._identifiers)),
             tuple(sorted({s.removeprefix("Patient/") for s in self._sources} - {self.id})),
+            _record_number(resource),
         )
         return patient, problems
 
@@ -120,6 +129,23 @@ class Identity:
 
 def _is_replaced(patient: fhir.Patient) -> bool:
     return any(link.type == "replaced-by" for link in patient.link)
+
+
+def _record_number(patient: fhir.Patient) -> str:
+    """By its type or, with none, its system. Of several hospitals' numbers, any might be the wrong one."""
+    marked, state_issued = set[str](), set[str]()
+    for own in patient.identifier:
+        value, system = (own.value or "").strip(), own.system or ""
+        kind = decode_part(own.type, fhir.CodeableConcept) or fhir.CodeableConcept()
+        named = " ".join(filter(None, (kind.text, *(coding.code for coding in kind.coding))))
+        period = decode_part(own.period, fhir.Period)
+        past = decode_part(own.use, str) in ("old", "temp") or (period and period.end)
+        if _STATE_ISSUED.search(f"{named} {system}"):
+            state_issued.add(value.replace("-", ""))
+        elif value and not past and _RECORD_NUMBER.search(named or system):
+            marked.add(value)
+    numbers = [value for value in marked if value.replace("-", "") not in state_issued]
+    return numbers[0] if len(numbers) == 1 else ""
 
 
 def _name(patient: fhir.Patient) -> str:

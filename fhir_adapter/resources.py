@@ -122,8 +122,17 @@ class PatientLink(View):
     type: str | None = None
 
 
+class PatientIdentifier(View):
+    system: str | None = None
+    value: str | None = None
+    use: Raw = Raw()
+    type: Raw = Raw()
+    period: Raw = Raw()
+    """These three are left as JSON, so that a flaw in one does not cost the identifier."""
+
+
 class Patient(Resource):
-    identifier: tuple[Identifier, ...] = ()
+    identifier: tuple[PatientIdentifier, ...] = ()
     name: tuple[HumanName, ...] = ()
     gender: str | None = None
     birth_date: str | None = None

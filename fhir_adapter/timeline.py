@@ -119,6 +119,8 @@ class Patient(Item, frozen=True):
     identifiers: tuple[tuple[str, str], ...] = ()
     linked_ids: tuple[str, ...] = ()
     """Other records of the same person, whose data counts as this patient's."""
+    record_number: str = ""
+    """Empty unless exactly one current identifier is marked as the medical record number."""
 
 
 class Place(Struct, frozen=True, omit_defaults=True):

@@ -114,3 +114,24 @@ def test_a_link_to_another_server_does_not_claim_the_patient_with_that_id_on_thi
     linked = patient(link=[{"other": {"reference": f"{server}/Patient/p2"}, "type": "seealso"}])
     entries = [{"fullUrl": "https://here.example/Patient/p1", "resource": linked}, {"resource": about("p2")}]
     assert bool(read_chart(json.dumps(bundle(entry=entries)).encode(), NOW).latest("sodium")) is merged
+
+
+def typed(code, value, **fields):
+    return {"type": {"coding": [{"code": code}]}, "system": "urn:oid:1.2", "value": value} | fields
+
+
+@pytest.mark.parametrize(
+    ("identifiers", "number"),
+    [
+        ([typed("SS", "1"), typed("MR", "2"), typed("MB", "3")], "2"),
+        ([MRN | {"type": 7}], "42"),
+        ([typed("MR", "1", use="old"), typed("MR", "2", period={"end": "2020"}), typed("MR", "3")], "3"),
+        ([{"system": "https://hospital.example/ids", "value": "123-45-6789"}], ""),
+        ([typed("SS", "1", system="https://hospital.example/mrn")], ""),
+        ([typed("MR", "1", system="http://hl7.org/fhir/sid/us-ssn")], ""),
+        ([typed("SS", "123-45-6789"), typed("MR", "123456789")], ""),
+        ([typed("MR", "1"), typed("MR", "2")], ""),
+    ],
+)
+def test_a_record_number_is_never_guessed_and_never_a_social_security_number(identifiers, number):
+    assert chart_of(patient(identifier=identifiers)).patient.record_number == number
