@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from agents.core.finding import MAX_SUMMARY, Unassessed
 from agents.core.wording import counted, listed
 from cds_service.hooks.cards import Card, bullets, plain_card
+from cds_service.reasons import by_reader
 from fhir_adapter.chart import Chart
 from fhir_adapter.concepts import CONCEPTS
 from fhir_adapter.sections import SECTION_LABELS, SECTIONS, Gap, Section
@@ -25,7 +26,8 @@ def incomplete_card(
     clauses, lines = [], []
     if failed := [item.reason for item in not_assessed if item.failed]:
         clauses.append(f"{counted(len(failed), 'check')} failed")
-        lines += failed
+        for plain, technical in map(by_reader, failed):
+            lines.append(f"{plain} For your support team: {technical}".strip() if technical else plain)
     if told := [item for item in not_assessed if item.told]:
         only = told[0].reason.rstrip(".")
         brief = len(told) == 1 and len(_OPENING + only) <= MAX_SUMMARY

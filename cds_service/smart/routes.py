@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 _SESSION = "chartside"
 _POINTER = re.compile(rf"({RUN_ID.pattern})(?:/([0-9]{{1,5}}))?")
 _MARK = 8
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_TEXT_BOXES = ("text", "question", "comment")
 
 
 def tenant_mark(key: RecordKey, tenant: str) -> str:
@@ -106,8 +108,9 @@ def smart_routes(runtime: Runtime) -> Blueprint:
         keys = {client.key.public["kid"]: client.key.public for client in clients.values() if client.key}
         return json_response({"keys": list(keys.values())})
 
-    @routes.get("/app", defaults={"rest": ""})
-    @routes.get("/app/<path:rest>")
+    @routes.route("/smart/<path:rest>", methods=_METHODS)
+    @routes.route("/app", defaults={"rest": ""}, methods=_METHODS)
+    @routes.route("/app/<path:rest>", methods=_METHODS)
     def no_such_page(rest: str) -> Response:
         g.client = clients.get(rest[:_MARK])
         raise stops.not_found()
@@ -144,7 +147,7 @@ def smart_routes(runtime: Runtime) -> Blueprint:
         stop = _as_stop(error)
         if stop.cause:
             log.warning("The app stopped with %d: %s.", stop.status, stop.cause)
-        return make_response(render_template("stop.html", stop=stop), stop.status)
+        return make_response(render_template("stop.html", stop=stop, unsent=_unsent()), stop.status)
 
     @routes.after_request
     def add_policy(response: Response) -> Response:
@@ -189,6 +192,16 @@ def _first_page(launch_id: str, app_context: str | None) -> str:
     return url_for(
         "smart.app.findings.finding", launch_id=launch_id, run_id=pointer[1], place=int(pointer[2])
     )
+
+
+def _unsent() -> str:
+    """What was typed into one of our own pages, to hand back. Another site cannot put its words on ours."""
+    if request.headers.get("Sec-Fetch-Site") != "same-origin":
+        return ""
+    try:
+        return "".join(request.form.get(name, "") for name in _TEXT_BOXES).strip()
+    except HTTPException:
+        return ""
 
 
 def _as_stop(error: Exception) -> stops.Stop:

@@ -16,6 +16,7 @@ from cds_service.jobs.lane import SlowLane
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
 from cds_service.smart import stops
+from cds_service.store.formats import Unreadable
 from cds_service.store.launches import Launch
 from cds_service.store.runs import Header
 from cds_service.store.views import View
@@ -66,9 +67,14 @@ class Visit:
         header = runs.header(self.tenant.name, run_id) if RUN_ID.fullmatch(run_id) else None
         if header and header.patient_key != self.patient_key:
             self.note(run_id, refused=True)
-        elif header and (stored := runs.load(self.tenant.name, run_id)) and stored.assessment:
-            self.note(run_id)
-            return stored.assessment
+        elif header:
+            try:
+                stored = runs.load(self.tenant.name, run_id)
+            except Unreadable:
+                raise stops.damaged(run_id) from None
+            if stored and stored.assessment:
+                self.note(run_id)
+                return stored.assessment
         raise stops.not_found()
 
     def headers(self, limit: int = 20) -> list[Header]:

@@ -8,7 +8,7 @@ from agents.core.wording import capital
 from cds_service.assessment import Assessment
 from cds_service.smart.pages.outline import Outliner, Span
 
-__all__ = ["Answer", "read_answer"]
+__all__ = ["Answer", "workup_of"]
 
 
 @dataclass
@@ -30,7 +30,13 @@ class Answer:
     """The step at which something was withheld from it."""
 
 
-def read_answer(run: Assessment, finding: Finding) -> Answer:
+def workup_of(run: Assessment) -> Answer | None:
+    """Of the run that made it, and not of a hook's that only shows it."""
+    finding = next((own for own in run.result.findings if own.id == "workup"), None)
+    return _read(run, finding) if finding and not finding.trajectory else None
+
+
+def _read(run: Assessment, finding: Finding) -> Answer:
     """Its evidence is a line for each diagnosis and then each claim, followed by their further sources."""
     outliner, points = Outliner(run), list[Point]()
     for evidence in finding.evidence:

@@ -16,7 +16,7 @@ from cds_service.assessment import Assessment
 from cds_service.hooks.markdown import one_line
 from cds_service.jobs.lane import OVERDUE
 from cds_service.smart import stops
-from cds_service.smart.pages.answers import read_answer
+from cds_service.smart.pages.answers import workup_of
 from cds_service.smart.pages.consulting import every_result, finding_place, typed
 from cds_service.smart.pages.showing import is_silent, refuse_if_silent, shown_findings, shown_unassessed
 from cds_service.smart.visit import ChartUnavailable, Visit, current_visit
@@ -102,7 +102,10 @@ def _own_job(visit: Visit, job_id: str) -> Job:
     """Raises Stop."""
     refuse_if_silent(visit, "workup")
     job = visit.runtime.store.jobs.get(visit.tenant.name, job_id)
-    if job is None or job.patient_key != visit.patient_key or job.pipeline != QUESTION:
+    if job and job.patient_key != visit.patient_key:
+        visit.note(job.run_id, refused=True)
+        raise stops.not_found()
+    if job is None or job.pipeline != QUESTION:
         raise stops.not_found()
     return job
 
@@ -142,7 +145,7 @@ def _outcome(visit: Visit, job: Job, run: Assessment | None) -> dict[str, Any]:
         "run": run,
         "waiting": False,
         "place": place,
-        "answer": None if place is None else read_answer(run, run.result.findings[place]),
+        "answer": workup_of(run),
         "why": " ".join(item.reason for item in left if item.id == "workup"),
         "alerts": {n: own for n, own in rules if own.severity in ("critical", "warning")},
         "broken": [item.reason for item in left if item.failed and item.id != "workup"],

@@ -1,5 +1,6 @@
 """The interview. Each round is a run of its own, which holds all that was told, so nothing else is kept."""
 
+import logging
 import math
 
 import msgspec
@@ -18,12 +19,15 @@ from agents.tools.diagnoses import INDEXED
 from cds_service.assessment import Assessment
 from cds_service.consultation import report_as_json, told_more
 from cds_service.language_model import speech_target
+from cds_service.reasons import by_reader
 from cds_service.smart import stops
 from cds_service.smart.pages.consulting import LEFT_OUT, consulted, finding_place, own_run, typed
 from cds_service.smart.pages.outline import Outliner
 from cds_service.smart.pages.showing import refuse_if_silent
 from cds_service.smart.visit import current_visit
 from cds_service.web import json_response, request_body
+
+log = logging.getLogger(__name__)
 
 routes = Blueprint("differential", __name__)
 
@@ -83,7 +87,9 @@ def speech() -> Response:
     except RequestEntityTooLarge:
         return json_response({"problem": "The recording is too long."}, 413)
     except (BadSetting, ModelFailed) as error:
-        return json_response({"problem": str(error)}, 422)
+        log.warning("A dictation was not transcribed. %s", error)
+        plain = by_reader(str(error))[0]
+        return json_response({"problem": plain or "Dictation is not working at the moment."}, 422)
 
 
 def _round(asked: Request, with_results: bool = True) -> ResponseReturnValue:
@@ -143,7 +149,7 @@ def _result(run: Assessment, report: Report, problem: str = "") -> str:
     return render_template(
         "differential_result.html",
         run=run,
-        chart=None if run.chart.gap("patient") else run.chart,
+        chart=run.chart,
         report=report,
         earlier=[
             (name, known[name].name, words[answer]) for name, answer in run.request.answers if name in known

@@ -10,6 +10,7 @@ from cds_service.hooks.cards import OVERRIDE_REASONS, OVERRIDE_SYSTEM
 from cds_service.hooks.feedback import VERDICTS, Feedback
 from cds_service.model_cards import MODEL_IDS
 from cds_service.smart import stops
+from cds_service.smart.pages.answers import workup_of
 from cds_service.smart.pages.citing import citations
 from cds_service.smart.pages.radiographs import reading_of
 from cds_service.smart.pages.risks import risk_of
@@ -34,9 +35,10 @@ def finding(run_id: str, place: int) -> str:
     run, found = _finding(visit, run_id, place)
     maker = _maker(visit, run, found)
     risk, reading = risk_of(run, found, visit.tenant.context), reading_of(maker, found)
+    answer = workup_of(maker) if found.id == "workup" else None
     came_from = request.args.get("from", "")
     return render_template(
-        "risk.html" if risk else "image.html" if reading else "finding.html",
+        "risk.html" if risk else "image.html" if reading else "workup.html" if answer else "finding.html",
         run=run,
         chart=run.chart,
         place=place,
@@ -44,6 +46,7 @@ def finding(run_id: str, place: int) -> str:
         maker=maker,
         risk=risk,
         reading=reading,
+        answer=answer,
         plots=[] if risk or reading else finding_plots(run, found),
         citations=citations(run.chart, found),
         places=source_places(run.chart),
@@ -55,8 +58,10 @@ def finding(run_id: str, place: int) -> str:
 @routes.get("/runs/<run_id>/findings/<int:place>/images/<int:number>")
 def image(run_id: str, place: int, number: int) -> Response:
     visit = current_visit()
-    images = list(_maker(visit, *_finding(visit, run_id, place)).result.images.values())
-    if number >= len(images):
+    run, found = _finding(visit, run_id, place)
+    maker = _maker(visit, run, found)
+    images = list(maker.result.images.values())
+    if number >= len(images) or not reading_of(maker, found):  # a run's pictures may be a silent check's
         raise stops.not_found()
     return Response(images[number], mimetype="image/png")
 

@@ -42,7 +42,7 @@ def result(run_id: str) -> str:
     return render_template(
         "message_result.html",
         run=run,
-        chart=None if run.chart.gap("patient") else run.chart,
+        chart=run.chart,
         report=report,
         pressing=pressing,
         to_do=[task for task in report.to_do if task not in pressing],

@@ -50,6 +50,8 @@ _SYSTEMS = {
     RXNORM: "RxNorm ",
 }
 _SHORT = 40
+_NUMBERS = ("identifiers", "record_number")
+"""A patient's, among which are social security and passport numbers."""
 
 
 class Span(NamedTuple):
@@ -77,7 +79,7 @@ class Outliner:
     """`unspoken` are keys to leave out wherever they stand, as one tool may serve several checks."""
 
     def __init__(self, run: Assessment, unspoken: Collection[str] = ()) -> None:
-        self._run, self._chart, self._unspoken = run, run.chart, unspoken
+        self._run, self._chart, self._unspoken = run, run.chart, {*unspoken, *_NUMBERS}
         self._items, self._places = list(run.chart.items()), source_places(run.chart)
         self._room = 0.0
 
@@ -102,9 +104,9 @@ class Outliner:
         )
 
     def record(self, item: Item) -> Node:
-        """All of it but a patient's identifiers, among which are social security and passport numbers."""
+        """All of it but a patient's identifiers."""
         fields = msgspec.to_builtins(item)
-        hidden = {"source", "identifiers", "number", "comparator", "unit", "answer"}
+        hidden = {"source", "number", "comparator", "unit", "answer"}
         if isinstance(item, Patient) and item.born == item.born_by:
             hidden.add("born_by")
         value = {"value": _value(item)} if isinstance(item, Observation) else {}

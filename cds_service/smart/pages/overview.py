@@ -8,11 +8,10 @@ from flask import Blueprint, Response, make_response, redirect, render_template,
 
 from agents.core.wording import capital, counted, listed
 from cds_service.assessment import Assessment
-from cds_service.smart.pages.showing import refuse_if_silent, silent_checks
+from cds_service.smart.pages.showing import refuse_if_silent, shown_headers, silent_checks
 from cds_service.smart.pages.standing import is_under_way, standing_of
 from cds_service.smart.stops import Stop
 from cds_service.smart.visit import ChartUnavailable, Visit, current_visit
-from cds_service.store.formats import Unreadable
 from fhir_adapter.chart import Chart
 from fhir_adapter.sections import SECTION_LABELS, SECTIONS, Gap
 
@@ -96,7 +95,7 @@ def _recent_review(visit: Visit) -> Assessment | None:
         if header.pipeline == "review" and visit.now - header.sealed_at <= _FRESH:
             try:
                 found = visit.run(header.id)
-            except (Stop, Unreadable):
+            except Stop:
                 return None
             # Another user may be allowed to see more of the chart, or less.
             own = found.caller.user == visit.launch.user and found.chart.live
@@ -114,12 +113,12 @@ def _page(visit: Visit, run: Assessment) -> Response:
         "silent": sorted(silent_checks(visit, run)),
     }
     return make_response(
-        render_template("overview.html", run=run, chart=run.chart, headers=visit.headers(), **given)
+        render_template("overview.html", run=run, chart=run.chart, headers=shown_headers(visit), **given)
     )
 
 
 def _no_review(visit: Visit, error: ChartUnavailable) -> Response:
-    return make_response(render_template("no_review.html", why=str(error), headers=visit.headers()))
+    return make_response(render_template("no_review.html", why=str(error), headers=shown_headers(visit)))
 
 
 def _gaps(chart: Chart) -> list[str]:

@@ -1,12 +1,23 @@
 """What a clinician may be shown of a run. Silent mode holds in the app as it does for cards."""
 
+from collections.abc import Collection
+
 from agents.core.finding import Finding, Unassessed
 from agents.pipelines.catalogue import all_checks
 from cds_service.assessment import Assessment
 from cds_service.smart.stops import Stop
 from cds_service.smart.visit import Visit
+from cds_service.store.runs import Header
 
-__all__ = ["is_silent", "refuse_if_silent", "shown_findings", "shown_unassessed", "silent_checks"]
+__all__ = [
+    "is_silent",
+    "is_unheard",
+    "refuse_if_silent",
+    "shown_findings",
+    "shown_headers",
+    "shown_unassessed",
+    "silent_checks",
+]
 
 
 def is_silent(visit: Visit, check_id: str, run: Assessment | None = None) -> bool:
@@ -24,6 +35,17 @@ def silent_checks(visit: Visit, run: Assessment | None = None) -> set[str]:
     return {check_id for check_id in all_checks() if is_silent(visit, check_id, run)}
 
 
+def is_unheard(pipeline: str, silent: Collection[str]) -> bool:
+    """Whether a pipeline's own checks all run silently, so that not even its having run is told."""
+    own = [check.id for check in all_checks().values() if pipeline in check.pipelines]
+    return "workup" in silent if pipeline == "ask" else bool(own) and all(name in silent for name in own)
+
+
+def shown_headers(visit: Visit, limit: int = 20) -> list[Header]:
+    silent = silent_checks(visit)
+    return [header for header in visit.headers(limit) if not is_unheard(header.pipeline, silent)]
+
+
 def shown_findings(visit: Visit, run: Assessment) -> dict[int, Finding]:
     """By their places in the run."""
     findings = enumerate(run.result.findings)
@@ -39,7 +61,7 @@ def refuse_if_silent(visit: Visit, check_id: str = "") -> None:
     if is_silent(visit, check_id):
         raise Stop(
             403,
-            "This runs silently at your site",
+            f"{'Chartside' if visit.tenant.options.silent else 'This'} runs silently at your site",
             "Your site is evaluating it, so its results are recorded and not shown. "
             "That says nothing about this patient.",
         )

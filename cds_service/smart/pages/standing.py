@@ -58,7 +58,9 @@ class Standing:
 
 
 def is_under_way(visit: Visit, job: Job | None) -> bool:
-    return job is not None and job.state in ("queued", "running") and visit.now - job.asked_at <= OVERDUE
+    if job is None or job.patient_key != visit.patient_key:
+        return False
+    return job.state in ("queued", "running") and visit.now - job.asked_at <= OVERDUE
 
 
 def standing_of(visit: Visit, run: Assessment) -> Standing:

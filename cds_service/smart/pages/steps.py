@@ -186,7 +186,7 @@ class Describer:
         return Entry(
             place,
             tool_title(step.tool),
-            capital(step.error or "Nothing" * nothing),
+            capital(step.error or "Found nothing" * nothing),
             ("No result", "empty") if step.error else None,
             step.milliseconds,
             _about(step.tool),

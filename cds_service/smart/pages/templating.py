@@ -1,6 +1,6 @@
 """What every template may use: the patient's banner, times on the site's clocks, and a few ways to word."""
 
-import re
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -10,26 +10,23 @@ from flask import Blueprint
 from agents.core import wording
 from agents.pipelines.catalogue import all_checks
 from agents.pipelines.fusion import risks as fusion
+from cds_service.reasons import by_reader
 from cds_service.smart.stops import Stop
 from cds_service.smart.visit import ChartUnavailable, current_visit
-from cds_service.store.formats import Unreadable
 from fhir_adapter.chart import NOBODY, Chart
 from fhir_adapter.needs import Needs
-from fhir_adapter.timeline import Patient
 from fhir_adapter.times import Precision
 
 __all__ = ["check_title", "clock", "routes", "source_places"]
 
 routes = Blueprint("templating", __name__)
 
+_RUNS_TO_TRY = 3
 _TITLES = {fusion.NAME: fusion.TITLE}
-_RECORD_NUMBER = re.compile(r"\bmrn\b|medical-?record|hospital", re.IGNORECASE)
-_STATE_ISSUED = re.compile(
-    r"ssn|social|passport|licen[cs]e|2\.16\.840\.1\.113883\.4\.(?:1|3|330)(?!\d)", re.IGNORECASE
-)
 
 for _filter in (wording.capital, wording.counted, wording.duration, wording.listed, wording.percent):
     routes.add_app_template_filter(_filter)
+routes.add_app_template_filter(by_reader)
 
 
 class Banner(NamedTuple):
@@ -40,7 +37,7 @@ class Banner(NamedTuple):
 @routes.app_template_global()
 def banner(chart: Chart | None) -> Banner:
     """Of the page's own chart, if it has one."""
-    if chart is None or chart.patient == NOBODY:
+    if chart is None or not _names_patient(chart):
         chart = _any_chart()
     if chart is None:
         return Banner(
@@ -51,7 +48,7 @@ def banner(chart: Chart | None) -> Banner:
         _age(chart),
         (patient.sex or "sex not recorded").capitalize(),
         _born(chart),
-        _number(patient),
+        f"MRN {patient.record_number}" if patient.record_number else f"EHR id {patient.id}",
         "Deceased" if patient.deceased else "",
     )
     return Banner(patient.name or "Name not recorded", tuple(filter(None, facts)))
@@ -90,22 +87,19 @@ def source_places(chart: Chart) -> dict[str, int]:
 
 def _any_chart() -> Chart | None:
     visit = current_visit()
-    try:
-        for header in visit.headers(1):
-            return visit.run(header.id).chart
-    except (Stop, Unreadable):
-        pass
+    with suppress(Stop):
+        for header in visit.headers(_RUNS_TO_TRY):
+            if _names_patient(chart := visit.run(header.id).chart):
+                return chart
     try:
         return visit.chart(Needs.of({}))
     except ChartUnavailable:
         return None
 
 
-def _number(patient: Patient) -> str:
-    """The record number, where it can be told from the other identifiers. Never one that a state issued."""
-    own = [(system, value) for system, value in patient.identifiers if not _STATE_ISSUED.search(system)]
-    values = {value for system, value in own if _RECORD_NUMBER.search(system)} or {value for _, value in own}
-    return f"ID {values.pop()}" if len(values) == 1 else f"EHR id {patient.id}"
+def _names_patient(chart: Chart) -> bool:
+    """A run that was made while the EHR was down has only the patient's id."""
+    return chart.patient != NOBODY and not chart.gap("patient")
 
 
 def _age(chart: Chart) -> str:

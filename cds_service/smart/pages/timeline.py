@@ -19,14 +19,14 @@ from agents.core.trajectory import (
     WorkupBegan,
 )
 from agents.core.wording import capital
-from agents.pipelines import catalogue
 from agents.tools.problems import problem_entries
 from agents.tools.state import STATES
 from agents.tools.treatments import comfort_care
 from cds_service.assessment import Assessment
+from cds_service.smart.pages.showing import is_unheard
 from cds_service.smart.pages.steps import Describer, Entry
 
-__all__ = ["Attempt", "Timeline", "Workup", "heard_steps", "is_unheard", "timeline"]
+__all__ = ["Attempt", "Timeline", "Workup", "heard_steps", "timeline"]
 
 Placed = tuple[int, Step]
 
@@ -59,12 +59,6 @@ class Timeline:
     checks: dict[str, Entry] = field(default_factory=dict)
     slow: list[tuple[SlowLaneAsked, Entry]] = field(default_factory=list)
     """With `checks`, the entries that a page may add links to."""
-
-
-def is_unheard(pipeline: str, silent: Collection[str]) -> bool:
-    """Whether a pipeline's own checks all run silently, so that not even its having run is told."""
-    own = [check.id for check in catalogue.all_checks().values() if pipeline in check.pipelines]
-    return "workup" in silent if pipeline == "ask" else bool(own) and all(name in silent for name in own)
 
 
 def heard_steps(run: Assessment, silent: Collection[str]) -> dict[int, Step]:

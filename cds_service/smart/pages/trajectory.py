@@ -8,9 +8,15 @@ from agents.core.wording import quantity
 from cds_service.assessment import Assessment
 from cds_service.smart import stops
 from cds_service.smart.pages.outline import Outliner, Span, kind_of
-from cds_service.smart.pages.showing import refuse_if_silent, shown_findings, silent_checks
+from cds_service.smart.pages.showing import (
+    is_unheard,
+    refuse_if_silent,
+    shown_findings,
+    shown_headers,
+    silent_checks,
+)
 from cds_service.smart.pages.steps import Describer
-from cds_service.smart.pages.timeline import Timeline, heard_steps, is_unheard, timeline
+from cds_service.smart.pages.timeline import Timeline, heard_steps, timeline
 from cds_service.smart.visit import Visit, current_visit
 from cds_service.store.jobs import QUESTION, Job
 from cds_service.store.runs import Header
@@ -33,7 +39,7 @@ def trajectory(run_id: str) -> str:
     _link_findings(visit, run, line)
     _link_slow_runs(visit, line)
     job = _maker(visit, run)
-    headers = [header for header in visit.headers(_HEADERS) if not is_unheard(header.pipeline, silent)]
+    headers = shown_headers(visit, _HEADERS)
     return render_template(
         "trajectory.html",
         run=run,
