@@ -181,6 +181,10 @@ def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > document.documentElement.clientWidth")
 
 
+def problems(page):
+    return axe_problems(page) + ["it overflows"] * overflows(page)
+
+
 def screenshots(page, stem, widths=WIDTHS):
     """Save the whole page at each width, as STEM-400.png and so on."""
     size, paths = page.viewport_size, [Path(f"{stem}-{width}.png") for width in widths]

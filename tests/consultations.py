@@ -3,7 +3,6 @@
 import html
 import re
 
-from cds_service.jobs.runner import Runner
 from tests.launches import launched
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -12,14 +11,6 @@ TOKEN = "the-users-access-token"
 
 def other_patients(app, ehr):
     return launched(app.service, ehr.url, patient="p2", token=TOKEN)
-
-
-def work(app):
-    """Run the jobs that are due, with none of the web process's state."""
-    service = app.service
-    runner = Runner(service.runtime.settings, service.store, lambda: service.now)
-    for job_id in service.store.jobs.due(["agents"], service.now, 99):
-        runner.run(job_id)
 
 
 def words(response):

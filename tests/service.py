@@ -1,19 +1,28 @@
 """A service in this process, with a clock that tests can move, and the requests that an EHR sends it."""
 
 import json
+import shutil
 import time
 import uuid
+from contextlib import closing
 from datetime import timedelta
+from functools import cache
+from pathlib import Path
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
+from flask import Flask
+from werkzeug.routing import Rule
 
 from cds_service.app import create_app
 from cds_service.hooks.cards import EXTENSION
 from cds_service.hooks.conformance import response_problems
+from cds_service.jobs.runner import Runner
 from cds_service.runtime import Runtime
-from cds_service.settings import Settings
+from cds_service.settings import QUEUES, Settings
+from cds_service.store import migrate
+from cds_service.store.database import Database, private_folder
 from fhir_adapter.concepts import MEANINGS
 from fhir_adapter.sections import SECTION_OF_TYPE, SECTIONS
 from tests.builders import NOW, bundle, patient
@@ -107,6 +116,12 @@ class Service:
     def wait(self, **span):
         self.now += timedelta(**span)
 
+    def work(self):
+        """Run the jobs that are due, with none of the web process's state."""
+        runner = Runner(self.runtime.settings, self.store, lambda: self.now)
+        for job_id in self.store.jobs.due(QUEUES, self.now, 99):
+            runner.run(job_id)
+
     def post(self, body, path=REVIEW, client=None):
         return self.http.post(path, json=body, headers=client.headers(path, self.now) if client else None)
 
@@ -122,16 +137,37 @@ class Service:
         return self.post({"feedback": [item]}, f"{REVIEW}/feedback", client)
 
 
+class _LazyRule(Rule):
+    """Compiling a way to build every route's URL is most of an application's start, and a test builds few."""
+
+    def _compile_builder(self, append_unknown=True):
+        builder = cache(lambda: Rule._compile_builder(self, append_unknown))
+        return lambda rule, /, **values: builder()(rule, **values)
+
+
+@pytest.fixture(scope="session")
+def _migrated(tmp_path_factory):
+    """An empty SQLite database, which is quicker to copy than to migrate."""
+    settings = Settings(data_dir=tmp_path_factory.mktemp("migrated"), database_url=None)
+    with closing(Database(settings)) as database:
+        migrate.upgrade(database)
+    return Path(database.name)
+
+
 @pytest.fixture
-def start_service():
+def start_service(_migrated, monkeypatch):
     """start_service(**settings). With `ehr` entries it authenticates; otherwise it is `--no-auth`."""
     runtimes = []
+    monkeypatch.setattr(Flask, "url_rule_class", _LazyRule)
 
     def start(no_auth=None, **values):
+        settings = Settings(**{"public_url": PUBLIC_URL} | values if "ehr" in values else values)
+        if settings.database_url is None and not settings.data_dir.exists():
+            shutil.copy(_migrated, private_folder(settings.data_dir))
         if "ehr" in values:
-            runtimes.append(Runtime.authenticated(Settings(**{"public_url": PUBLIC_URL} | values)))
+            runtimes.append(Runtime.authenticated(settings))
         else:
-            runtimes.append(Runtime.open_to_all(Settings(**values), **no_auth or {}))
+            runtimes.append(Runtime.open_to_all(settings, **no_auth or {}))
         return Service(runtimes[-1])
 
     yield start

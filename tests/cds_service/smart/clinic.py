@@ -11,9 +11,8 @@ from agents.core.errors import TryLater
 from agents.knowledge.chest_labels import CHEST_LABELS
 from agents.tools.radiographs import ChestScores, Pictures
 from cds_service import chest_reader
-from cds_service.jobs.runner import Runner
-from cds_service.settings import QUEUES
 from tests.builders import patient
+from tests.consultations import words
 from tests.launches import launched
 from tests.servers.scripted_fhir import ScriptedFhir
 from tests.service import hook
@@ -22,12 +21,12 @@ from tests.service import hook
 class Clinic:
     def __init__(self, service, fhir, resources):
         self.service, self.fhir, self.resources = service, fhir, resources
-        self.app = launched(service, fhir.url)
+        self.app, self.work = launched(service, fhir.url), service.work
 
     def text(self, path="/"):
         response = self.app.get(path)
-        assert response.status_code == 200, words(response.text)
-        return words(response.text)
+        assert response.status_code == 200, words(response)
+        return words(response)
 
     def links(self, pattern, path="/"):
         found = re.findall(r'(?:href|src|data-refresh)="([^"]+)"', self.app.get(path).text)
@@ -41,15 +40,6 @@ class Clinic:
 
     def cards(self, **fields):
         return self.service.cards(hook(*self.resources, fhirServer=self.fhir.url, **fields))
-
-    def work(self):
-        runner = Runner(self.service.runtime.settings, self.service.store, lambda: self.service.now)
-        for job_id in self.service.store.jobs.due(QUEUES, self.service.now, 9):
-            runner.run(job_id)
-
-
-def words(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", markup)).split())
 
 
 def png(colour):

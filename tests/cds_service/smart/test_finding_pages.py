@@ -85,18 +85,18 @@ def test_an_albumin_limit_in_mg_per_mmol_is_kdigos_and_not_the_converted_one(ope
 
 def test_news2_plots_the_pressure_that_it_scored_and_not_the_other(open_clinic):
     clinic = open_clinic(blood_pressure(120, 80, at=ago(hours=5)), blood_pressure(85, 50))
-    markup = clinic.app.get(clinic.finding("NEWS2")).text
-    assert re.findall(r'id="plot-([\w-]+)"', markup) == ["systolic"]
-    assert "Systolic pressure mmHg Scores 3" in words(markup)
+    page = clinic.app.get(clinic.finding("NEWS2"))
+    assert re.findall(r'id="plot-([\w-]+)"', page.text) == ["systolic"]
+    assert "Systolic pressure mmHg Scores 3" in words(page)
 
 
 def test_a_finding_with_nothing_to_plot_has_its_evidence_and_options(open_clinic):
     clinic = open_clinic(medication("warfarin <script>"), medication("ibuprofen"))
-    markup = clinic.app.get(clinic.finding("(?i:warfarin)")).text
-    assert "<script>" not in markup
-    assert 'class="plot"' not in markup
-    assert markup.count("/sources/") == 2
-    assert "Options" in markup
+    page = clinic.app.get(clinic.finding("(?i:warfarin)"))
+    assert "<script>" not in page.text
+    assert 'class="plot"' not in page.text
+    assert page.text.count("/sources/") == 2
+    assert "Options" in page.text
 
 
 def test_an_order_check_has_its_overview_and_a_page_that_offers_the_change(open_clinic):
@@ -136,16 +136,16 @@ def test_a_risk_is_people_out_of_100_with_a_course_that_ends_at_the_recorded_fig
     if recalibrated:
         activate(clinic, calibration("icu-mortality"))
     page = clinic.finding("Risk of death")
-    markup = clinic.app.get(page).text
-    text, people = words(markup), markup.count('class="affected"')
+    shown = clinic.app.get(page)
+    text, people = words(shown), shown.text.count('class="affected"')
     assert ("recalibrated here" in text) == recalibrated
     assert f"Risk of death in hospital {people}%" in text
     assert f"{people} in 100 patients" in text
     assert f"08:00 {people}% As recorded" in text
     assert "1 Mar 2026, 02:00" in text
-    targets = re.findall(r'href="#(plot-[\w-]+)"', markup)
+    targets = re.findall(r'href="#(plot-[\w-]+)"', shown.text)
     assert targets
-    assert all(f'id="{target}"' in markup for target in targets)
+    assert all(f'id="{target}"' in shown.text for target in targets)
     assert clinic.links("^/models/", page) == ["/models/icu-mortality"]
 
 

@@ -1,15 +1,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import axe_problems, overflows
+from tests.browser import problems
 from tests.builders import ago, patient
 from tests.radiographs import imaging_study
 
 pytestmark = pytest.mark.server
-
-
-def problems(page):
-    return axe_problems(page) + ["it overflows"] * overflows(page)
 
 
 def test_a_rule_can_be_opened_and_disputed_by_keyboard_in_a_side_panel(stage):

@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
 from agents.pipelines.checks import aki
 from tests.builders import ago, observation, patient
-from tests.cds_service.smart.clinic import words
+from tests.consultations import words
 from tests.launches import launched
 from tests.radiographs import imaging_study
 from tests.servers.scripted_fhir import Answer
@@ -87,23 +89,37 @@ def test_a_silent_site_shows_nothing_and_says_why(open_clinic):
     clinic.cards()
     [header] = clinic.service.store.runs.latest("local", 9)
     for path in ("/", f"/runs/{header.id}", f"/runs/{header.id}/findings/0"):
-        text = words(clinic.app.get(path).text)
+        text = words(clinic.app.get(path))
         assert "runs silently" in text
         assert "6.8" not in text
 
 
-@pytest.mark.parametrize(
-    ("systems", "shown"),
-    [
-        (["http://hl7.org/fhir/sid/us-ssn", "urn:oid:1.2.3"], "ID n1"),
-        (["http://a.example/member", "http://b.example/mrn"], "ID n1"),
-        (["urn:oid:2.16.840.1.113883.4.1"], "EHR id p1"),
-    ],
-)
-def test_the_banner_has_the_record_number_and_a_name_with_markup_as_text(open_clinic, systems, shown):
-    numbers = [{"system": system, "value": f"n{n}"} for n, system in enumerate(systems)]
-    text = open_clinic(patient(name=[{"text": "<b>Ada</b>"}], identifier=numbers)).text()
-    assert f"<b>Ada</b> 60 years Female Born 27 Feb 1966 {shown} " in text
+def test_the_banner_has_the_record_number_and_a_name_with_markup_as_text(open_clinic):
+    numbers = [{"system": "urn:oid:1.2", "value": "123-45-6789"}, {"type": {"text": "MRN"}, "value": "n1"}]
+    clinic = open_clinic(patient(name=[{"text": "<b>Ada</b>"}], identifier=numbers))
+    assert "<b>Ada</b> 60 years Female Born 27 Feb 1966 MRN n1 " in clinic.text()
+    [steps] = clinic.links("/trajectory")
+    assert "6789" not in clinic.text(steps) + clinic.text(steps.replace("trajectory", "sources/0"))
+
+
+def test_a_setting_to_change_is_folded_away_from_what_a_clinician_reads(open_clinic):
+    page = open_clinic(POTASSIUM).app.get()
+    assert "No language model is configured. For your support team Set base_url" in words(page)
+    assert "[llm]" not in re.sub("<details.*?</details>", "", page.text, flags=re.S)
+
+
+def test_the_records_of_a_silent_check_are_not_listed(open_clinic, reader):
+    clinic = open_clinic(imaging_study(id="new"), findings={"chest-xray": {"mode": "silent"}})
+    clinic.text()
+    clinic.work()
+    assert (records(clinic), "Radiograph reading" in clinic.text()) == (2, False)
+
+
+def test_another_patients_job_cannot_be_watched(open_clinic, reader):
+    clinic = open_clinic(imaging_study(id="new"))
+    [poll] = clinic.links("waiting=")
+    other = launched(clinic.service, clinic.fhir.url, patient="p2")
+    assert other.get(poll.replace(clinic.app.root, other.root)).status_code == 404
 
 
 def test_a_slow_result_joins_the_page_without_a_new_review(open_clinic, reader):
@@ -141,5 +157,8 @@ def test_a_new_workup_takes_the_place_of_the_outdated_one_and_a_question_leads_t
     asked = clinic.app.post("/ask", question="What is the potassium?", once="1").location
     clinic.work()
     assert (clinic.text().count("model's workup"), "Outdated" in clinic.text()) == (1, False)
-    assert "Potassium is 6.8" in clinic.text(clinic.finding("Language model"))
+    workup = clinic.text(clinic.finding("Language model"))
+    assert re.search(
+        "Diagnoses to consider.* Acute kidney failure.* Facts, checked.* Potassium is 6.8", workup
+    )
     assert any(asked in clinic.links("/ask/", record) for record in clinic.links(r"/runs/[^/]+$"))

@@ -13,7 +13,7 @@ from cds_service.store.jobs import MOST_QUESTIONS
 from cds_service.store.migrate import upgrade
 from cds_service.store.schema import job_steps, jobs
 from tests.builders import coded, observation
-from tests.consultations import MARKUP, TOKEN, latest_run, link, other_patients, words, work
+from tests.consultations import MARKUP, TOKEN, latest_run, link, other_patients, words
 from tests.servers.scripted_fhir import Answer
 from tests.servers.scripted_llm import call, raw
 from tests.service import hook, ids
@@ -55,7 +55,7 @@ def test_progress_shows_while_the_model_works_and_then_only_what_passed_the_chec
         reply,
         lambda _: seen.append(app.get(f"{page}/outcome")) or reply,
     )
-    work(app)
+    app.service.work()
     progress = words(seen[0])
     assert "Laboratory results: read Sent back a request" in progress
     assert "Checked 3 statements against the chart: 1 withheld" in progress
@@ -110,10 +110,10 @@ def test_another_patients_job_is_not_found_and_a_waiting_question_is_audited(app
 def test_a_failure_is_told_and_the_question_can_be_asked_again_at_once(app, llm):
     llm.script(raw(401), answer(diagnoses=[AKI]))
     page = ask(app, workflow="general")
-    work(app)
+    app.service.work()
     assert "There is no answer The workup failed." in words(app.get(page))
     again = ask(app, workflow="general", once="2")
-    work(app)
+    app.service.work()
     assert "Acute kidney failure, unspecified (N17.9) Creatinine rose from 88" in words(app.get(again))
 
 
@@ -166,7 +166,7 @@ def test_a_silent_finding_reaches_neither_the_model_nor_the_answer(open_app, llm
     app = open_app(llm=llm.settings(), findings={"aki": {"mode": "silent"}})
     llm.script(answer(claims=[HIGH]))
     page = ask(app, workflow="general")
-    work(app)
+    app.service.work()
     told = llm.requests[0]["messages"][-1]["content"]
     assert ("critically high" in told, "injury, stage" in told) == (True, False)
     assert "injury, stage" not in app.get(page).text

@@ -98,6 +98,7 @@ def test_an_emergency_does_not_wait_for_an_ehr_that_is_down(app, ehr, path):
     assert re.search(
         "Emergency .*The EHR did not give the chart, so this rests on the text alone", words(page)
     )
+    assert ("Name not available" in page.text, "not recorded" in page.text) == (True, False)
 
 
 def test_a_message_leads_with_what_makes_it_an_emergency_even_if_that_is_the_chart(app):

@@ -12,7 +12,7 @@ from agents.core.trajectory import ToolCalled
 from cds_service.demo import SAMPLES
 from cds_service.smart.visit import Visit
 from tests.builders import NOW, blood_pressure, observation, patient
-from tests.consultations import MARKUP, latest_run, link, other_patients, words, work
+from tests.consultations import MARKUP, latest_run, link, other_patients, words
 from tests.launches import launched
 from tests.servers.scripted_llm import call, completion
 from tests.service import hook
@@ -69,7 +69,7 @@ def test_parallel_trajectories_show_their_vote_and_what_was_withheld_but_no_thou
     hooks = reviewed(app, ehr, *KIDNEY, note(MARKUP))
     assert "Workup Under way" in words(app.get(f"{hooks}/trajectory"))
     app.service.wait(minutes=1)
-    work(app)
+    app.service.work()
     before = app.get(f"{hooks}/trajectory")
     assert "Workup Done since" in words(before)
     page = app.get(link(before, "Its steps"))
@@ -87,7 +87,7 @@ def test_a_strategys_agents_and_polls_are_steps_too(open_app, ehr, llm):
     app = open_app(llm=llm.settings(), workflows=["general.toml"])
     llm.script(answer(diagnoses=[AKI]))
     reviewed(app, ehr, *KIDNEY)
-    work(app)
+    app.service.work()
     said = words(app.get(f"/runs/{latest_run(app).id}/trajectory"))
     assert re.search(r"Chose a strategy .*Language model \(\w.*Polled round 1 Agreed .*N17\.9", said)
 
