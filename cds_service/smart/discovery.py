@@ -1,6 +1,7 @@
 """What an EHR publishes about its authorisation server."""
 
 import time
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
@@ -18,6 +19,9 @@ _FRESH_SECONDS = 600
 _TIMEOUT_SECONDS = 10
 _MAX_BYTES = 1 << 20
 _MAX_KEPT = 256
+
+_trust = cache(httpx.create_ssl_context)
+"""Reading the trusted certificates takes longer than a call does."""
 
 
 class Configuration(Struct, frozen=True):
@@ -93,6 +97,7 @@ def call(method: str, url: str, **options: Any) -> tuple[int, bytes]:
             url,
             headers=headers,
             timeout=_TIMEOUT_SECONDS,
+            verify=_trust(),
             trust_env=not is_loopback_url(url),
             **options,
         ) as response:
