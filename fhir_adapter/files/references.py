@@ -15,7 +15,10 @@ Place = tuple[str, ...]
 
 
 def names_of(
-    kind: str, id: str | None, full_url: str | None, identifiers: Iterable[fhir.Identifier]
+    kind: str,
+    id: str | None,
+    full_url: str | None,
+    identifiers: Iterable[fhir.Identifier | fhir.PatientIdentifier],
 ) -> list[str]:
     names = [full_url] if full_url else []
     if id:
