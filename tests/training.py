@@ -38,7 +38,7 @@ def cases(hops, seed=0):
 
 def needs_torch():
     for name in ("torch", "transformers", "peft", "psutil"):
-        pytest.importorskip(name, reason="pip install 'chartside[train]'")
+        pytest.importorskip(name, reason="pip install '.[train]'")
 
 
 def tiny_model(folder, kind="llama", template=TEMPLATE):

@@ -6,7 +6,6 @@ from random import Random
 
 from msgspec import Struct
 
-from agents.evaluation.questions import Question
 from agents.training.attempts import Examiner
 from agents.training.conversation import Lesson
 from agents.training.data import Data
@@ -49,8 +48,10 @@ def teach(trainer: Trainer, examiner: Examiner, data: Data, course: Course) -> l
 
     for k, level in enumerate(levels, 1):
         fit(k - 1, f"round {k}", level, own)
-        within = [question for question in pool if question.hops <= k]
-        asked: list[Question] = Random(f"{recipe.seed}/{k}").sample(within, min(course.attempts, len(within)))
+        asked = pool
+        if course.attempts:
+            within = [question for question in pool if question.hops <= k]
+            asked = Random(f"{recipe.seed}/{k}").sample(within, min(course.attempts, len(within)))
         speak = Speaker(trainer.network, course.reply_tokens).reply
         tried = examiner.attempt(f"round {k}", asked, speak, trainer.folder / f"attempts-{k}")
         found = examiner.sort(tried, k)
@@ -87,8 +88,9 @@ def _budgets(levels: Sequence[Sequence[Example]], recipe: Recipe, data: Data, co
 
     Solutions fill what the attempts leave, so the whole is known beforehand and can be matched.
     """
+    pool = len(data.pool)
     return [
-        (recipe.epochs * len(level) + max(recipe.epochs, 1) * min(done * course.attempts, len(data.pool)))
+        (recipe.epochs * len(level) + max(recipe.epochs, 1) * min(done * (course.attempts or pool), pool))
         * (size(level) / len(level))
         for done, level in enumerate([*levels, levels[-1]])
     ]

@@ -1,6 +1,7 @@
 """A model of SmolLM2's family as GGUF, for llama.cpp, whose packaged builds come without its converter."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,13 @@ from agents.training.recipe import Unfit
 
 __all__ = ["check_convertible", "write_gguf"]
 
-_SPLITTING = ["Digits", "ByteLevel"]
-"""How SmolLM2 cuts text into words. llama.cpp knows each way by name, and a wrong one garbles prompts."""
-
 
 def check_convertible(config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
     """Takes the contents of config.json and tokenizer.json. Raises Unfit."""
-    steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     if (
         config["model_type"] != "llama"
-        or [step["type"] for step in steps] != _SPLITTING
+        or not _splits_like_smollm(tokenizer)
         or rope.get("rope_type", rope.get("type", "default")) != "default"
     ):
         raise Unfit(
@@ -69,6 +66,19 @@ def write_gguf(source: Path, target: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _splits_like_smollm(tokenizer: dict[str, Any]) -> bool:
+    """Into GPT-2's words and single digits. llama.cpp knows each way by name, and a wrong one garbles text.
+
+    transformers drops the step for digits when it loads SmolLM2, so the vocabulary has to show it.
+    """
+    whole = tokenizer.get("pre_tokenizer") or {}
+    steps = [step.get("type") for step in whole.get("pretokenizers", [whole])]
+    if steps not in (["Digits", "ByteLevel"], ["ByteLevel"]):
+        return False
+    pieces = tokenizer["model"]["vocab"].keys() - {token["content"] for token in tokenizer["added_tokens"]}
+    return not any(len(piece) > 1 and re.search("[0-9]", piece) for piece in pieces)
 
 
 def _add(writer: gguf.GGUFWriter, name: str, data: Any) -> None:

@@ -61,7 +61,9 @@ class Base:
             if weight.ndim == 2 and text.vocab_size not in weight.shape
         )
         scores = text.num_hidden_layers * getattr(text, "num_attention_heads", 0) * longest**2
-        activations = longest * widths + scores * (self.device == "cpu")
+        activations = longest * widths
+        if self.device == "cpu":  # as measured over a long run, in which freed memory is kept
+            activations = 4 * (activations + scores)
         adapter = 16 * rank * widths  # its weights, their gradients and AdamW's two moments
         need = 1.2 * (self.dtype.itemsize * (self._empty.num_parameters() + activations) + adapter)
         if need > (free := free_memory(self.device)):

@@ -53,8 +53,8 @@ class Course(Struct, frozen=True, kw_only=True):
     solved: int
     pool: int
     test: int
-    attempts: int
-    """In each round, over all hops so far."""
+    attempts: int | None
+    """In round k, so many of up to k hops. None is the whole pool, as in the paper."""
     reply_tokens: int
     workflow: str = "look-up"
 
@@ -68,11 +68,11 @@ AGENT: dict[Preset, tuple[Recipe, Course]] = {
     # DrAgent's rank, rate, batch, epochs and 10,000 solutions. It gives no alpha and no size of pool.
     "gpu": (
         Recipe(model="Qwen/Qwen2.5-3B-Instruct", rank=128, alpha=256, learning_rate=2e-4, batch=64, epochs=5),
-        Course(hops=5, solved=2000, pool=1000, test=200, attempts=1000, reply_tokens=256),
+        Course(hops=5, solved=2000, pool=1000, test=200, attempts=None, reply_tokens=256),
     ),
     "cpu": (
         Recipe(model=_SMALL, rank=16, alpha=32, learning_rate=1e-3, batch=4, epochs=0.3),
-        Course(hops=3, solved=200, pool=40, test=40, attempts=24, reply_tokens=112),
+        Course(hops=3, solved=200, pool=40, test=32, attempts=24, reply_tokens=112),
     ),
 }
 
@@ -81,7 +81,7 @@ DIAGNOSIS: dict[Preset, Recipe] = {
     "gpu": Recipe(
         model="Qwen/Qwen2.5-3B-Instruct", rank=16, alpha=32, learning_rate=2e-5, batch=8, epochs=10
     ),
-    "cpu": Recipe(model=_SMALL, rank=16, alpha=32, learning_rate=1e-3, batch=8, epochs=3),
+    "cpu": Recipe(model=_SMALL, rank=16, alpha=32, learning_rate=1e-3, batch=8, epochs=2),
 }
 
 
@@ -90,6 +90,4 @@ def require_extra(*more: str) -> None:
     if missing := [
         name for name in ("torch", "transformers", "peft", "psutil", *more) if not find_spec(name)
     ]:
-        raise Unfit(
-            f"Training needs {', '.join(missing)}. Install the extra: pip install 'chartside[train]'."
-        )
+        raise Unfit(f"Training needs {', '.join(missing)}. Install the extra: pip install '.[train]'.")

@@ -148,4 +148,4 @@ def test_a_folder_that_is_no_model_a_bad_table_and_a_full_folder_are_reported_be
 def test_a_missing_extra_is_named(monkeypatch, command):
     monkeypatch.setattr(recipe, "find_spec", lambda name: None)
     refused = run(*command, "--out", "run")
-    assert (refused.exit_code, "pip install 'chartside[train]'" in refused.stderr) == (2, True)
+    assert (refused.exit_code, "pip install '.[train]'" in refused.stderr) == (2, True)
