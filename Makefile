@@ -31,8 +31,9 @@ test-integration: .venv/.all
 test-slow: .venv/.all
 	$(BIN)/pytest -q -m "server or imaging" --ignore tests/integration -p no:cacheprovider
 
+# Each core already has a process, and numerical libraries' threads would only spin against one another.
 test-fast: .venv/.dev
-	$(BIN)/pytest -q -n auto -m "not server and not imaging"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not server and not imaging"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Chartside needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
