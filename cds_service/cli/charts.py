@@ -1,5 +1,6 @@
 """Charts from files, as of the time that the user names."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -47,6 +48,20 @@ def chart_in(file: PatientFile, tenant: Tenant, at: At, now: datetime) -> Chart:
     return build_chart(
         file.records(), at or now, patient_id=file.patient_id, live=at is None, conventions=tenant.conventions
     )
+
+
+def each_chart(paths: Sequence[Path], tenant: Tenant, at: At, problems: list[str]) -> Iterator[Chart]:
+    """What cannot be read is added to `problems`, and the rest goes on."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    for item in read_files(paths):
+        if isinstance(item, PatientFile):
+            try:
+                yield chart_in(item, tenant, at, now)
+            except (NoPatient, NoObservations) as error:
+                problems.append(f"{item.origin}: {error}")
+        else:
+            why = item.message if isinstance(item, FileProblem) else "It is a hook request, not a chart."
+            problems.append(f"{item.origin}: {why}")
 
 
 def one_chart(path: Path, tenant: Tenant, at: str | None) -> Chart:

@@ -1,7 +1,6 @@
 """chartside evaluate"""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
 from itertools import islice
 from math import inf
 from pathlib import Path
@@ -20,16 +19,12 @@ from agents.evaluation.questions import HOPS, NoQuestion, make_cases
 from agents.tools.radiographs import CHEST_READER, NoReader
 from cds_service.assets import site_assets
 from cds_service.cli import evaluate_cohort, evaluate_predictions, evaluate_replies
-from cds_service.cli.charts import At, chart_in, read_time
+from cds_service.cli.charts import each_chart, read_time
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import console, print_json
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
-from cds_service.tenants import Tenant, load_tenant
-from fhir_adapter.chart import Chart
-from fhir_adapter.files import FileProblem, PatientFile, read_files
-from fhir_adapter.identity import NoPatient
-from fhir_adapter.reader import NoObservations
+from cds_service.tenants import load_tenant
 
 _FORMAT = 1
 
@@ -98,7 +93,7 @@ def agent(
     if model.unusable and not only_list:
         raise BadSetting(model.unusable)
     problems: list[str] = []
-    charts = list(_charts(paths, tenant, read_time(at, tenant), problems))
+    charts = list(each_chart(paths, tenant, read_time(at, tenant), problems))
     for problem in problems:
         click.echo(one_line(f"Error: {problem}"), err=True)
     if not charts:
@@ -132,19 +127,6 @@ def agent(
     if not outcomes:
         raise click.ClickException("No question was finished in the time. Raise --minutes.")
     raise SystemExit(bool(problems))
-
-
-def _charts(paths: Sequence[Path], tenant: Tenant, at: At, problems: list[str]) -> Iterator[Chart]:
-    now = datetime.now(UTC).replace(microsecond=0)
-    for item in read_files(paths):
-        if isinstance(item, PatientFile):
-            try:
-                yield chart_in(item, tenant, at, now)
-            except (NoPatient, NoObservations) as error:
-                problems.append(f"{item.origin}: {error}")
-        else:
-            why = item.message if isinstance(item, FileProblem) else "It is a hook request, not a chart."
-            problems.append(f"{item.origin}: {why}")
 
 
 def _paired(folder: Path, settings: Settings) -> PairedImages:

@@ -1,7 +1,5 @@
 """chartside train agent"""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +9,13 @@ from agents.core.errors import BadCall
 from agents.pipelines.workflows import WORKFLOWS
 from agents.training.recipe import AGENT, ARMS, CannotTrain, Preset, require_extra
 from cds_service.assets import site_assets
-from cds_service.cli.charts import chart_in, read_time
+from cds_service.cli.charts import each_chart
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import print_json
 from cds_service.cli.train_options import changed, chosen_preset, progress, recipe_options, reported
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
-from cds_service.tenants import Tenant, load_tenant
-from fhir_adapter.chart import Chart
-from fhir_adapter.files import FileProblem, PatientFile, read_files
-from fhir_adapter.identity import NoPatient
-from fhir_adapter.reader import NoObservations
+from cds_service.tenants import load_tenant
 
 _COUNT = click.IntRange(1)
 
@@ -87,7 +81,8 @@ def command(
             raise click.BadParameter("Its answer has no result to mark.", param_hint="--workflow")
         agreed = read_lessons(trajectories) if trajectories else []
         problems: list[str] = []
-        charts = list(_charts(paths, tenant, problems))
+        # As of their latest observations, so that they are the same when a run is resumed.
+        charts = list(each_chart(paths, tenant, "latest", problems))
         for problem in problems:
             progress(one_line(f"Error: {problem}"))
         if not charts:
@@ -110,17 +105,3 @@ def command(
         click.echo(summary(report))
     progress(f"Wrote {card}. Next: chartside train export {out} --out FOLDER")
     raise SystemExit(bool(problems))
-
-
-def _charts(paths: Sequence[Path], tenant: Tenant, problems: list[str]) -> Iterator[Chart]:
-    """Each as of its latest observation, so that they are the same when a run is resumed."""
-    at, now = read_time("latest", tenant), datetime.now(UTC)
-    for item in read_files(paths):
-        if isinstance(item, PatientFile):
-            try:
-                yield chart_in(item, tenant, at, now)
-            except (NoPatient, NoObservations) as error:
-                problems.append(f"{item.origin}: {error}")
-        else:
-            why = item.message if isinstance(item, FileProblem) else "It is a hook request, not a chart."
-            problems.append(f"{item.origin}: {why}")

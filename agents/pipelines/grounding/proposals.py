@@ -9,7 +9,7 @@ from agents.core.wording import capital
 from agents.knowledge.text.vocabulary import Vocabulary
 from agents.pipelines.grounding.claims import Claim
 from agents.pipelines.grounding.quantities import concept_named, read
-from agents.pipelines.grounding.wording import Unfounded, check_wording
+from agents.pipelines.grounding.wording import UNRECORDED, Unfounded, check_wording
 from agents.tools.drugs.safety import check_drugs, identify_drug, unscreened
 from agents.tools.text.entities import entities_in
 from fhir_adapter.sections import SECTION_LABELS, Section
@@ -55,7 +55,8 @@ def check_result(text: str, claims: Sequence[Claim]) -> str:
         raise Unfounded("No checked claim leads to it.")
     if said.text.rstrip(".") in ("yes", "no", "unknown"):
         return said.text.rstrip(".")
-    numbers = [found for claim in borne for found in claim.quantities]
+    # How far back a search found nothing is no answer to anything.
+    numbers = [n for c in borne for n in c.quantities if not (n.is_time and UNRECORDED.search(c.text))]
     if (
         len(text) > _MOST_RESULT_CHARACTERS
         or not (said.quantities or said.dates or said.words)
