@@ -1,4 +1,4 @@
-"""What an operator can set. docs/settings.md describes each."""
+"""What an operator can set. docs/configure/README.md describes each."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-# Run `sh setup.sh sandbox` or `sh setup.sh production` first. See docs/deploy.md.
+# Run `sh setup.sh sandbox` or `sh setup.sh production` first. See docs/deploy/README.md.
 
 x-confined: &confined
   init: true

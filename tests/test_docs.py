@@ -40,12 +40,12 @@ def test_the_worked_example_adds_a_rule_with_one_file(tmp_path):
 
 def test_the_python_example_runs():
     chart = bundle(patient(), observation("potassium", 7.1, at=ago(datetime.now(UTC), hours=1)))
-    exec(blocks("docs/api.md", "python")[0], names := {"bundle_json": json.dumps(chart).encode()})
+    exec(blocks("docs/integrate/api.md", "python")[0], names := {"bundle_json": json.dumps(chart).encode()})
     assert "Potassium 7.1" in names["summaries"][0]
 
 
 def test_the_example_settings_load():
-    Path("chartside.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    Path("chartside.toml").write_text(blocks("docs/configure/README.md", "toml")[0])
     assert load_tenant(load_settings(), "general").options.silent
 
 
@@ -53,4 +53,6 @@ def test_every_setting_and_finding_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     names = [name for model in (Settings, Ehr, Jobs, Imaging) for name in model.model_fields]
     assert [name for name in names if not re.search(rf"`[\[\w.]*\b{name}\b", manual)] == []
-    assert [name for name in all_checks() if f"`{name}`" not in (ROOT / "docs/cards.md").read_text()] == []
+    assert [
+        name for name in all_checks() if f"`{name}`" not in (ROOT / "docs/findings/README.md").read_text()
+    ] == []

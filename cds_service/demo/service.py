@@ -42,7 +42,9 @@ def imaging_settings(users: "Settings") -> str:
 def model_settings(users: "Settings") -> str:
     """The user's own [llm] and [speech]. Raises BadSetting."""
     if users.llm is None:
-        raise BadSetting("--llm needs an [llm] table in your settings. See docs/language-models.md.")
+        raise BadSetting(
+            "--llm needs an [llm] table in your settings. See docs/configure/language-models.md."
+        )
     tables = users.model_dump(mode="json", include={"llm", "speech"}, exclude_none=True)
     return "".join(f"{name} = {_toml(table)}\n" for name, table in tables.items())
 

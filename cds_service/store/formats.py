@@ -1,4 +1,4 @@
-"""How content is laid down in the database: MessagePack, compressed with zlib. See docs/record.md.
+"""How content is laid down in the database: MessagePack, compressed with zlib. See docs/security/record.md.
 
 What is stored must open in every later version. A field may be added with a default; anything else
 needs a new FORMAT and a reader for the old one. tests/cds_service/store keeps a record of each format.

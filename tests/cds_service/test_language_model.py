@@ -97,7 +97,7 @@ def test_every_option_is_a_setting_with_the_same_default():
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/language-models.md").read_text()
+    page = (ROOT / "docs/configure/language-models.md").read_text()
     assert [name for name in Llm.model_fields if f"`{name}`" not in page] == []
 
 

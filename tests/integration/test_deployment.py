@@ -179,7 +179,9 @@ def test_the_sandbox_as_documented_gives_its_cards(tmp_path, hapi, orthanc, post
     settings.write_text(here.local(settings.read_text()))
     (weights := tmp_path / "volume/weights").mkdir(parents=True)
     generated_weights(weights)
-    (documented,) = re.findall(r"^docker compose exec ehr (.*)", (ROOT / "docs/deploy.md").read_text(), re.M)
+    (documented,) = re.findall(
+        r"^docker compose exec ehr (.*)", (ROOT / "docs/deploy/README.md").read_text(), re.M
+    )
 
     with ExitStack() as exits:
         assert not here.is_healthy("redis")

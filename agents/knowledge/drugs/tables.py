@@ -28,7 +28,7 @@ Factor = Literal[
     "past-bleeding",
     "lung-disease",
 ]
-"""What a chart can show that makes a drug riskier. docs/medication-safety.md gives their limits."""
+"""What a chart can show that makes a drug riskier. docs/findings/medication-safety.md gives their limits."""
 
 Route = Literal[
     "oral", "injected", "rectal", "transdermal", "inhaled", "nasal", "eye", "ear", "vaginal", "skin", "local"

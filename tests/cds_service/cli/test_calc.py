@@ -10,7 +10,7 @@ from agents.tools.calculators.catalogue import all_calculators
 from cds_service.cli import main
 from tests.builders import bundle, observation, patient
 
-PAGE = (Path(__file__).parents[3] / "docs/calculators.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/findings/calculators.md").read_text()
 
 
 def calc(text):
