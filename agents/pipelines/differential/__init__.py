@@ -1,1 +1,1 @@
-"""The differential as people meet it: a report, a conversation and a card. See docs/agents/differential.md."""
+"""The differential as people meet it: a report, a conversation and a card."""
