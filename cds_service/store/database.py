@@ -4,15 +4,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agents.core.errors import BadSetting
 from cds_service.settings import Settings
+
+if TYPE_CHECKING:
+    from cds_service.store.postgresql import PostgreSql
 
 _WAIT_SECONDS = 5
 
@@ -27,21 +30,36 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.name = url.database or "" if self.is_sqlite else url.set(query={}).render_as_string()
         """Where it is, without any password."""
-        self._engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
-        # SQLite makes a waiting writer sleep and poll; within a process a lock hands over at once.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._server = None if self.is_sqlite else _postgresql(url)
+        self._engine = self._server.engine if self._server else _sqlite(url)
+        self._writer = threading.Lock()
+
+    def hurry(self) -> None:
+        """From now on, fail within seconds rather than wait. For the service; a command may take its time."""
+        self.close()
+        if self._server:
+            self._server.hurried = True
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._failures_named(), self._engine.connect() as connection:
+        """No transaction: each statement sees what has been committed by then."""
+        with self._connection() as connection:
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """For reading the database as it was at one instant, whatever is written meanwhile."""
+        with self._connection() as connection:
+            connection.exec_driver_sql(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self._server else "BEGIN"
+            )
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that is on disk when the block ends."""
-        with self._failures_named(), self._writer, self._engine.begin() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with self._turn_to_write(), self._connection() as connection, connection.begin():
+            connection.exec_driver_sql(self._server.begin if self._server else "BEGIN IMMEDIATE")
             yield connection
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -52,14 +70,32 @@ class Database:
         self._engine.dispose()
 
     @contextmanager
-    def _failures_named(self) -> Iterator[None]:
-        try:
+    def _turn_to_write(self) -> Iterator[None]:
+        """SQLite makes a waiting writer sleep and poll; within a process a lock hands over at once."""
+        if self._server:
             yield
+        elif self._writer.acquire(timeout=_WAIT_SECONDS):
+            try:
+                yield
+            finally:
+                self._writer.release()
+        else:
+            raise self._unavailable("database is locked")
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._server and self._server.silent:
+            raise self._unavailable("it does not answer")
+        try:
+            with self._engine.connect() as connection:
+                yield connection
         except (exc.IntegrityError, exc.DataError) as error:  # their messages quote the row
             raise StoreUnavailable(f"The database refused a write: {type(error.orig).__name__}.") from None
         except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error) as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise StoreUnavailable(f"The database {self.name} is not available: {cause}") from None
+            raise self._unavailable(str(getattr(error, "orig", error)).strip().partition("\n")[0]) from None
+
+    def _unavailable(self, cause: str) -> StoreUnavailable:
+        return StoreUnavailable(f"The database {self.name} is not available: {cause}")
 
 
 def private_folder(folder: Path) -> Path:
@@ -109,15 +145,12 @@ def _sqlite(url: URL) -> Engine:
                 time.sleep(0.02)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # or erased content would stay in free pages
 
     return engine
 
 
-def _postgresql(url: URL) -> Engine:
-    return create_engine(
-        url,
-        connect_args={"connect_timeout": _WAIT_SECONDS},
-        hide_parameters=True,
-        pool_pre_ping=True,
-        pool_timeout=_WAIT_SECONDS,
-    )
+def _postgresql(url: URL) -> "PostgreSql":
+    from cds_service.store.postgresql import PostgreSql  # the driver is slow to import
+
+    return PostgreSql(url)
