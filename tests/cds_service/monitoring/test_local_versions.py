@@ -10,7 +10,7 @@ from cds_service import calibrations
 from tests.agents.pipelines.checks.test_icu_risk import SHOCKED, stay
 from tests.builders import NOW
 from tests.calibrations import ICU_VERSION, calibration, fusion
-from tests.cds_service.monitoring.test_monitor_command import imported, reports
+from tests.cds_service.cli.monitor.test_report import imported, reports
 from tests.cds_service.test_calibrations import DEATH, activate, work
 from tests.service import hook
 

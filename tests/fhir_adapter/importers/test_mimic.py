@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from fhir.resources.R4B.observation import Observation
 
 from agents.tools.stays import icu_stay
-from cds_service.cli.import_mimic import command
+from cds_service.cli.importing.mimic import command
 from cds_service.configuration import load_settings
 from cds_service.tenants import load_tenant
 from fhir_adapter.files import read_files

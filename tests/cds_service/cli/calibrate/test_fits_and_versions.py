@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from agents.risk import curves, recalibration
-from cds_service.cli import calibrate
-from cds_service.cli.calibrate_versions import opened_calibrations
+from cds_service.cli.calibrate import fits
+from cds_service.cli.calibrate.versions import opened_calibrations
 from cds_service.settings import Settings
 from tests.builders import NOW, ago, blood_pressure, bundle, icu_encounter, observation, patient
 from tests.calibrations import calibration, fusion
@@ -51,7 +51,7 @@ def cohort(monkeypatch):
 def small_will_do(monkeypatch):
     monkeypatch.setattr(curves.require_events, "__defaults__", (10, ""))
     monkeypatch.setattr(recalibration, "_LEAST_AT_AN_HOUR", 10)
-    monkeypatch.setattr(calibrate, "HOURS", (24, 48))
+    monkeypatch.setattr(fits, "HOURS", (24, 48))
     monkeypatch.setattr(recalibration, "HOURS", (24, 48))
 
 

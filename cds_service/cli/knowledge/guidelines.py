@@ -1,22 +1,20 @@
-"""chartside knowledge"""
+"""chartside knowledge import, embed, list, remove and search"""
 
-import importlib
 import os
 import re
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
 
-from agents.core.errors import BadCall, CheckFailed
+from agents.core.errors import BadCall
 from agents.core.wording import counted
 from agents.knowledge.search.documents import Unreadable, read_date
 from agents.knowledge.search.embeddings import NoModel
 from agents.knowledge.search.files import KINDS, find_files, read_file
-from agents.knowledge.search.index import BadIndex, Index, Source
+from agents.knowledge.search.index import Index, Source
 from cds_service.cli.options import json_option, pass_settings
 from cds_service.cli.printing import print_json
 from cds_service.guidelines import embedder, library
@@ -26,33 +24,13 @@ from cds_service.settings import Settings
 _PROGRESS_SECONDS = 10
 
 
-class _Knowledge(click.Group):
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[:2] == ["import", "rxnorm"]:
-            return "import rxnorm", importlib.import_module("cds_service.cli.import_rxnorm").command, args[2:]
-        return super().resolve_command(ctx, args)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (BadIndex, CheckFailed) as error:
-            raise click.ClickException(one_line(str(error))) from None
-
-
-@click.group("knowledge", cls=_Knowledge)
-def command() -> None:
-    """Import and search guidelines and drug names."""
-
-
 def _date(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     if text is not None and not (re.fullmatch(r"\d{4}(-\d\d){0,2}", text) and read_date(text) == text):
         raise click.BadParameter(f"{text!r} is not a date such as 2026-03-01, 2026-03 or 2026.")
     return text
 
 
-@command.command("import", short_help="Index guidelines or, as `import rxnorm PATH`, load RxNorm.")
+@click.command("import", short_help="Index guidelines or, as `import rxnorm PATH`, load RxNorm.")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @click.option("--date", callback=_date, help="When they were published, in place of what the files say.")
 @json_option
@@ -93,7 +71,7 @@ def import_(settings: Settings, paths: tuple[Path, ...], date: str | None, as_js
         click.get_current_context().exit(1)
 
 
-@command.command("embed")
+@click.command("embed")
 @pass_settings
 def embed(settings: Settings) -> None:
     """Embed the passages that have no embedding from the model in use."""
@@ -103,7 +81,7 @@ def embed(settings: Settings) -> None:
         raise click.ClickException(str(error)) from None
 
 
-@command.command("list")
+@click.command("list")
 @json_option
 @pass_settings
 def list_(settings: Settings, as_json: bool) -> None:
@@ -115,7 +93,7 @@ def list_(settings: Settings, as_json: bool) -> None:
         click.echo("No guidelines have been imported.", err=True)
 
 
-@command.command("remove")
+@click.command("remove")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False))
 @json_option
 @pass_settings
@@ -133,7 +111,7 @@ def remove(settings: Settings, paths: tuple[str, ...], as_json: bool) -> None:
         raise click.ClickException(message)
 
 
-@command.command("search")
+@click.command("search")
 @click.argument("query", nargs=-1, required=True)
 @click.option("--limit", type=click.IntRange(1, 50), default=5, show_default=True, help="The most passages.")
 @json_option

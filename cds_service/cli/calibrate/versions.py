@@ -10,7 +10,7 @@ from agents.pipelines.checks.icu_risk import MODEL as ICU_MODEL
 from agents.risk.calibration import Calibration
 from agents.tools.cognition import risk as dementia
 from cds_service.calibrations import FRESH_SECONDS
-from cds_service.cli.calibrate_text import calibration_as_json, print_calibration
+from cds_service.cli.calibrate.text import calibration_as_json, print_calibration
 from cds_service.cli.options import ehr_option, json_option, opened_store, pass_settings
 from cds_service.cli.printing import console, print_json, print_rows
 from cds_service.settings import Settings

@@ -1,37 +1,28 @@
-"""chartside differential"""
+"""chartside differential: one complaint, a batch of them, or an interview"""
 
 import sys
-from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from math import isnan
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import click
-import msgspec
 from msgspec.structs import replace
 
-from agents.core.context import Context
-from agents.core.endpoint import transcribe
-from agents.core.endpoint.speech import MOST_BYTES
-from agents.core.model import ModelFailed
 from agents.core.run import Request
-from agents.pipelines.differential.conversation import Conversation, Said
-from agents.pipelines.differential.report import Report
 from cds_service.assessment import Caller
 from cds_service.cli.charts import at_option, chart_option, one_chart
-from cds_service.cli.complaints import SEXES, complaints_in
-from cds_service.cli.differential_text import print_report
+from cds_service.cli.differential.batch import SEXES, complaints_in
+from cds_service.cli.differential.interview import Answered, heard, hold_interview, turns
+from cds_service.cli.differential.text import print_report
 from cds_service.cli.options import ehr_option, json_option, opened_store, pass_settings
 from cds_service.cli.printing import print_json
 from cds_service.consultation import consult, report_as_json
 from cds_service.hooks.markdown import one_line
-from cds_service.language_model import speech_target
 from cds_service.settings import LOCAL, Settings
 from cds_service.tenants import load_tenant
 
-Answered = dict[str, Any]
 _FILE = click.Path(path_type=Path, dir_okay=False)
 
 
@@ -80,7 +71,7 @@ def command(
     given = Request(age=age, sex=SEXES.get(sex or ""), voice=voice or ("plain" if interview else "clinical"))
     parts = [
         sys.stdin.read() if words == ("-",) else " ".join(words),
-        _heard(settings, audio) if audio else "",
+        heard(settings, audio) if audio else "",
     ]
     text = _mended("\n".join(filter(None, parts)))
     with nullcontext() if no_audit else opened_store(settings) as store:
@@ -99,7 +90,7 @@ def command(
                 print_report(answered, given.voice == "plain", brief)
 
         if interview:
-            return _interview(answer, show, given, tenant.context, _turns(settings, text))
+            return hold_interview(answer, show, given, tenant.context, turns(settings, text))
         if not batch:
             show(answered := answer(replace(given, text=text)))
             raise SystemExit(int("failed" in answered))
@@ -113,75 +104,6 @@ def command(
     if not done:
         raise click.ClickException(f"There is no complaint in {batch}.")
     raise SystemExit(int(failed > 0))
-
-
-def _interview(
-    answer: Callable[[Request], Answered],
-    show: Callable[[Answered], None],
-    given: Request,
-    context: Context,
-    turn: Callable[[str], str | None],
-) -> None:
-    """Results go to stdout, and the talk to stderr."""
-    latest: Answered = {}
-
-    def reported(request: Request) -> Report:
-        nonlocal latest
-        latest = answer(request)
-        if "failed" in latest:
-            raise click.ClickException(latest["reason"])
-        return msgspec.convert(latest, Report)
-
-    conversation, said = Conversation(reported, given, context), Said()
-    while not said.ended:
-        text = turn(conversation.question or 'Ask about this, add a symptom, or say "done".')
-        said = conversation.hear("done" if text is None else text)
-        if said.remark:
-            click.echo(one_line(said.remark), err=True)
-        if said.report:
-            show(
-                {name: value for name, value in latest.items() if name not in ("questions", "asked")}
-                | {"questions": []}
-            )
-    if conversation.report is None:
-        show(latest or {"reason": "No complaint was given."})
-
-
-def _turns(settings: Settings, first: str) -> Callable[[str], str | None]:
-    """Asks a question, and gives what was said. None is the end of the input."""
-    waiting: Iterator[str] = iter([first] if first else [])
-
-    def turn(question: str) -> str | None:
-        if given := next(waiting, None):
-            return given
-        click.echo(f"{question}\n> ", err=True, nl=False)
-        if not (line := sys.stdin.buffer.readline().decode(errors="replace")):
-            return None
-        if not line.startswith("/audio "):
-            return line.strip()
-        try:
-            return _heard(settings, Path(line.removeprefix("/audio ").strip()).expanduser())
-        except (
-            click.ClickException,
-            ValueError,
-        ) as error:  # a setting that is wrong must not end the interview
-            click.echo(one_line(f"Error: {error}"), err=True)
-            return ""
-
-    return turn
-
-
-def _heard(settings: Settings, path: Path) -> str:
-    target, seconds = speech_target(settings)
-    try:
-        with path.open("rb") as file:
-            text = transcribe(target, file.read(MOST_BYTES + 1), seconds)
-    except OSError as error:
-        raise click.ClickException(f"{path} cannot be read: {error.strerror}.") from None
-    except ModelFailed as error:
-        raise click.ClickException(f"{path} was not transcribed. {error}") from None
-    click.echo(one_line(f"Heard: {text}"), err=True)
-    return text
 
 
 def _mended(text: str) -> str:

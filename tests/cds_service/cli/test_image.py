@@ -12,7 +12,7 @@ from cds_service.cli import main
 from imaging.chest import LABELS
 from imaging.chest.weights import DENSENET_FILE
 from tests.calibrations import calibration, curve
-from tests.cds_service.cli.test_calibrate import keep
+from tests.cds_service.cli.calibrate.test_fits_and_versions import keep
 from tests.imaging.radiographs import dicom, drawn_chest, encoder_file, picture, stored, write_densenet
 
 pytestmark = pytest.mark.imaging

@@ -1,7 +1,5 @@
 import json
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import click
 import pytest
@@ -95,7 +93,7 @@ def test_import_rxnorm_is_a_command_of_its_own(monkeypatch):
     command = click.Command(
         "rxnorm", params=[click.Argument(["path"])], callback=lambda path: click.echo(path)
     )
-    monkeypatch.setitem(sys.modules, "cds_service.cli.import_rxnorm", SimpleNamespace(command=command))
+    monkeypatch.setattr("cds_service.cli.knowledge.rxnorm.command", command)
     assert run("knowledge", "import", "rxnorm", "release.zip").stdout == "release.zip\n"
 
 

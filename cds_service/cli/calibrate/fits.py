@@ -1,4 +1,4 @@
-"""chartside calibrate"""
+"""chartside calibrate icu, fusion, agent, dementia and chest"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ import numpy as np
 
 from agents.core.errors import BadSetting, CheckFailed, nearest
 from agents.core.model import LANGUAGE_MODEL
+from agents.evaluation import calibration_samples as samples
 from agents.evaluation.cohorts import ICU_OUTCOMES, LabelledCohort, open_cohort
 from agents.evaluation.journal import Journal
 from agents.pipelines.checks.icu_risk import MODEL
@@ -23,9 +24,8 @@ from agents.risk.fusion_fitting import fit_fusion
 from agents.risk.recalibration import HOURS, calibrate_chest, calibrate_dementia, calibrate_icu
 from agents.risk.variables import WINDOW_HOURS
 from agents.tools.cognition import risk as dementia_risk
-from cds_service.cli import calibrate_samples as samples
-from cds_service.cli import calibrate_versions as versions
-from cds_service.cli.calibrate_text import calibration_as_json, print_calibration
+from cds_service.cli.calibrate import versions
+from cds_service.cli.calibrate.text import calibration_as_json, print_calibration
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import console, print_json, print_rows
 from cds_service.hooks.markdown import one_line
@@ -38,18 +38,6 @@ from imaging.chest.reading import LABELS, BackendName
 _MOST_SOURCES = 4
 _Command = Callable[..., None]
 _progress = partial(click.echo, err=True)
-
-
-@click.group("calibrate")
-def command() -> None:
-    """Refit a model's calibration on a site's own outcomes, and choose which version is in force.
-
-    A fit is judged on held-out patients and stored. Nothing changes until it is activated.
-    """
-
-
-for _each in (versions.list_versions, versions.show, versions.activate, versions.rollback):
-    command.add_command(_each)
 
 
 def _fit_options(function: _Command) -> _Command:
@@ -70,7 +58,7 @@ def _stay_options(function: _Command) -> _Command:
     return paths(table(which(_fit_options(function))))
 
 
-@command.command("icu")
+@click.command("icu")
 @_stay_options
 def icu(
     settings: Settings,
@@ -94,7 +82,7 @@ def icu(
     )
 
 
-@command.command("fusion")
+@click.command("fusion")
 @click.option(
     "--with",
     "sources",
@@ -133,7 +121,7 @@ def fusion(
     _conclude(settings, tenant, fits, activate, as_json, bool(cohort.problems))
 
 
-@command.command("agent")
+@click.command("agent")
 @click.argument("strategy")
 @_stay_options
 def agent(settings: Settings, strategy: str, **options: object) -> None:
@@ -141,7 +129,7 @@ def agent(settings: Settings, strategy: str, **options: object) -> None:
     click.get_current_context().invoke(fusion, sources=(strategy,), **options)
 
 
-@command.command("dementia")
+@click.command("dementia")
 @click.argument("visits", type=click.Path(exists=True, path_type=Path))
 @_fit_options
 def dementia(settings: Settings, visits: Path, activate: bool, ehr: str | None, as_json: bool) -> None:
@@ -152,7 +140,7 @@ def dementia(settings: Settings, visits: Path, activate: bool, ehr: str | None, 
     _conclude(settings, tenant, {dementia_risk.ID: fit}, activate, as_json)
 
 
-@command.command("chest")
+@click.command("chest")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--backend", type=click.Choice(["torchxrayvision", "stand-in"]), help="Default: the settings'.")
 @_fit_options

@@ -10,7 +10,7 @@ from agents.core.wording import counted
 from agents.training.recipe import CannotTrain, require_extra
 from cds_service.cli.options import ehr_option, json_option, opened_store, pass_settings
 from cds_service.cli.printing import print_json
-from cds_service.cli.train_options import progress, reported
+from cds_service.cli.train.options import progress, reported
 from cds_service.settings import Settings
 
 

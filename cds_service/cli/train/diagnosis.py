@@ -8,7 +8,7 @@ import click
 from agents.training.recipe import DIAGNOSIS, CannotTrain, Preset, require_extra
 from cds_service.cli.options import json_option
 from cds_service.cli.printing import print_json
-from cds_service.cli.train_options import changed, chosen_preset, progress, recipe_options, reported
+from cds_service.cli.train.options import changed, chosen_preset, progress, recipe_options, reported
 from fhir_adapter.tables import BadTable
 
 

@@ -1,4 +1,4 @@
-"""`chartside train`: fit a model."""
+"""chartside train icu, and chartside train dementia"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from cds_service.cli import train_agent, train_chest, train_diagnosis, train_export
 from fhir_adapter.importers.stays import BadDataset
 from fhir_adapter.tables import BadTable
 
@@ -17,19 +16,7 @@ if TYPE_CHECKING:
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-@click.group("train")
-def command() -> None:
-    """Fit a model."""
-
-
-command.add_command(train_agent.command)
-command.add_command(train_chest.command)
-command.add_command(train_diagnosis.command)
-command.add_command(train_export.model)
-command.add_command(train_export.trajectories)
-
-
-@command.command("icu")
+@click.command("icu")
 @click.argument("stays", type=_FOLDER)
 @click.option(
     "--out",
@@ -47,15 +34,12 @@ command.add_command(train_export.trajectories)
     help="For cross-validation; 0 skips it.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each model's record as one JSON object.")
-def train_icu(stays: Path, out: Path, validate: tuple[Path, ...], folds: int, as_json: bool) -> None:
+def icu(stays: Path, out: Path, validate: tuple[Path, ...], folds: int, as_json: bool) -> None:
     """Fit, calibrate and score the models of ICU mortality and long stay.
 
     STAYS is a folder that `chartside import` wrote.
     """
-    if folds == 1:
-        raise click.BadParameter("Give 2 or more, or 0 for no cross-validation.", param_hint="--folds")
-    if not out.parent.is_dir():
-        raise click.BadParameter(f"There is no folder {out.parent}.", param_hint="--out")
+    _check(folds, out)
     if stays.resolve() in [folder.resolve() for folder in validate]:
         raise click.BadParameter(
             "These are the stays that the models are fitted on.", param_hint="--validate"
@@ -82,11 +66,11 @@ def train_icu(stays: Path, out: Path, validate: tuple[Path, ...], folds: int, as
         if as_json:
             click.echo(msgspec.json.encode({"id": finding, "file": str(out), **msgspec.to_builtins(record)}))
         else:
-            _print(finding, record)
+            _print_icu(finding, record)
     progress(f"Wrote {out}.")
 
 
-def _print(finding: str, record: "Record") -> None:
+def _print_icu(finding: str, record: "Record") -> None:
     click.echo(f"{finding}: {record.outcome}, in {record.base_rate:.1%} of {record.stays} stays")
     for evaluation in record.evaluations:
         scores, (low, high) = evaluation.scores, evaluation.auroc_interval
@@ -97,7 +81,7 @@ def _print(finding: str, record: "Record") -> None:
         )
 
 
-@command.command("dementia")
+@click.command("dementia")
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--out",
@@ -116,16 +100,13 @@ def _print(finding: str, record: "Record") -> None:
     help="For cross-validation by person; 0 skips it.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the model as one JSON object.")
-def train_dementia(path: Path, out: Path, name: str | None, credit: str, folds: int, as_json: bool) -> None:
+def dementia(path: Path, out: Path, name: str | None, credit: str, folds: int, as_json: bool) -> None:
     """Fit and score the model of dementia within 5 years.
 
     PATH is a CSV file with a row for each visit, or its folder. Its columns are Paquid's: ID, age, male,
     MMSE, dem (ever diagnosed), agedem (the age at diagnosis or last contact) and, if known, age_init.
     """
-    if folds == 1:
-        raise click.BadParameter("Give 2 or more, or 0 for no cross-validation.", param_hint="--folds")
-    if not out.parent.is_dir():
-        raise click.BadParameter(f"There is no folder {out.parent}.", param_hint="--out")
+    _check(folds, out)
     if out.resolve() == path.resolve() or ".csv" in out.name.lower():
         raise click.BadParameter("The model is JSON, and must not replace a table.", param_hint="--out")
 
@@ -165,3 +146,10 @@ def _print_dementia(model: "DementiaModel") -> None:
                 f"  {row.group}: n {row.visits}, predicted {row.predicted:.1%}, "
                 f"observed {row.observed:.1%}{ranked}"
             )
+
+
+def _check(folds: int, out: Path) -> None:
+    if folds == 1:
+        raise click.BadParameter("Give 2 or more, or 0 for no cross-validation.", param_hint="--folds")
+    if not out.parent.is_dir():
+        raise click.BadParameter(f"There is no folder {out.parent}.", param_hint="--out")

@@ -1,4 +1,4 @@
-"""chartside evaluate"""
+"""chartside evaluate agent"""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -18,7 +18,6 @@ from agents.evaluation.paired_images import PairedImages
 from agents.evaluation.questions import HOPS, NoQuestion, make_cases
 from agents.tools.radiographs import CHEST_READER, NoReader
 from cds_service.assets import site_assets
-from cds_service.cli import evaluate_cohort, evaluate_predictions, evaluate_replies
 from cds_service.cli.charts import each_chart, read_time
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import console, print_json
@@ -29,18 +28,7 @@ from cds_service.tenants import load_tenant
 _FORMAT = 1
 
 
-@click.group("evaluate")
-def command() -> None:
-    """Measure a model, a strategy or a table of predictions."""
-
-
-command.add_command(evaluate_cohort.cohort)
-command.add_command(evaluate_cohort.compare)
-command.add_command(evaluate_predictions.command)
-command.add_command(evaluate_replies.command)
-
-
-@command.command("agent")
+@click.command("agent")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--per-hop", default=20, show_default=True, type=click.IntRange(1), help="Questions of each length."
@@ -69,7 +57,7 @@ command.add_command(evaluate_replies.command)
 @ehr_option
 @json_option
 @pass_settings
-def agent(
+def command(
     settings: Settings,
     paths: tuple[Path, ...],
     per_hop: int,

@@ -1,4 +1,4 @@
-"""`chartside import`: public data sets to FHIR, and FHIR to a cohort."""
+"""chartside import physionet2012, and chartside import eicu"""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from cds_service.cli import import_cohort, import_mimic
 from cds_service.cli.options import json_option
 from fhir_adapter.importers import eicu, physionet2012
 from fhir_adapter.importers.stays import BadDataset, Stay, write_stays
@@ -15,16 +14,7 @@ from fhir_adapter.tables import BadTable
 _OUT_DIR = click.argument("out_dir", type=click.Path(file_okay=False, path_type=Path))
 
 
-@click.group("import")
-def command() -> None:
-    """Turn a public data set into FHIR, or charts into a cohort."""
-
-
-command.add_command(import_cohort.command)
-command.add_command(import_mimic.command)
-
-
-@command.command("physionet2012")
+@click.command("physionet2012")
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @_OUT_DIR
 @json_option
@@ -37,7 +27,7 @@ def import_physionet2012(source: Path, out_dir: Path, as_json: bool) -> None:
     _write(physionet2012.read_stays(source), out_dir, physionet2012.CREDIT, as_json)
 
 
-@command.command("eicu")
+@click.command("eicu")
 @click.argument("source", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @_OUT_DIR
 @json_option

@@ -1,4 +1,4 @@
-"""`chartside import mimic-demo`: real hospital data in local codes."""
+"""chartside import mimic-demo"""
 
 import json
 from pathlib import Path

@@ -12,7 +12,7 @@ from cds_service.assets import site_assets
 from cds_service.cli.charts import each_chart
 from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import print_json
-from cds_service.cli.train_options import changed, chosen_preset, progress, recipe_options, reported
+from cds_service.cli.train.options import changed, chosen_preset, progress, recipe_options, reported
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
 from cds_service.tenants import load_tenant

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import inf
 from pathlib import Path
@@ -21,146 +20,26 @@ from agents.evaluation.report import Sample, build_report
 from agents.evaluation.scorers import Cost, Scorer
 from agents.evaluation.scoring import estimate_cost, score_cohort
 from agents.evaluation.strategy_scorers import modalities_in
-from agents.pipelines.strategies import STRATEGIES, Limits
-from agents.risk.variables import FIRST_HOUR, LAST_HOUR, WINDOW_HOURS
+from agents.pipelines.strategies import STRATEGIES
 from cds_service.cli.charts import read_time
-from cds_service.cli.evaluate_models import Choice
-from cds_service.cli.evaluate_output import (
+from cds_service.cli.evaluate.choice import Choice
+from cds_service.cli.evaluate.cohort_options import REQUESTS_AT_ONCE, Given, cohort_options
+from cds_service.cli.evaluate.output import (
     print_report,
-    seed_option,
-    threshold_option,
     write_report,
     writing_to,
 )
-from cds_service.cli.options import ehr_option, json_option, pass_settings
 from cds_service.cli.printing import print_json
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
 from cds_service.tenants import Tenant, load_tenant
 from fhir_adapter.tables import BadTable
 
-_PAPERS = Limits()
-_REQUESTS_AT_ONCE = 4
 _PROGRESS_SECONDS = 5
 _HINDSIGHT = (
     "With --at latest, a chart that goes on to the outcome gives it away. These figures hold only if the "
     "files were cut at the time of prediction."
 )
-_COUNT = click.IntRange(1)
-_OPTIONS: tuple[Callable[[Any], Any], ...] = (
-    click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)),
-    click.option(
-        "--outcomes",
-        "table",
-        metavar="FILE",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        help="The table of patient ids and outcomes. Default: outcomes.csv in the first path.",
-    ),
-    click.option(
-        "--outcome",
-        "outcomes",
-        metavar="NAME",
-        multiple=True,
-        help="What to predict: icu-mortality, long-stay or a chest label. May be repeated.",
-    ),
-    click.option(
-        "--out",
-        metavar="FOLDER",
-        default="evaluation",
-        show_default=True,
-        type=click.Path(file_okay=False, path_type=Path),
-        help="For the report, each patient's predictions, and what is needed to resume.",
-    ),
-    click.option(
-        "--hour",
-        default=WINDOW_HOURS,
-        show_default=True,
-        type=click.IntRange(FIRST_HOUR, LAST_HOUR),
-        help="The hour of the ICU stay at which to predict.",
-    ),
-    click.option("--at", metavar="TIME|latest", help="Predict at this time, unless a row has a `time`."),
-    click.option("--sample", metavar="N", type=_COUNT, help="Score so many, drawn at random."),
-    click.option(
-        "--balanced", is_flag=True, help="Draw half with the first outcome and half without, and reweight."
-    ),
-    seed_option,
-    click.option("--ablate", is_flag=True, help="Also score with the modalities added one at a time."),
-    click.option(
-        "--modalities",
-        metavar="LIST",
-        multiple=True,
-        help="What strategies may see, of summary, series, image and reports, or all. May be repeated.",
-    ),
-    *(
-        click.option(flag, metavar="N", default=default, show_default=True, type=_COUNT, help=text)
-        for flag, default, text in (
-            ("--steps", _PAPERS.steps, "A longer time series is cut to this."),
-            ("--chunk-steps", _PAPERS.chunk_steps, "Time steps for each worker of Traj-CoA."),
-            ("--reply-tokens", _PAPERS.reply_tokens, "Of each turn that an agent writes in free text."),
-            ("--rounds", _PAPERS.rounds, "The most rounds that a team may take."),
-        )
-    ),
-    threshold_option,
-    click.option(
-        "--workers",
-        "--jobs",
-        metavar="N",
-        type=click.IntRange(1, 256),
-        help=f"Patients at once. Default: one for each core, or {_REQUESTS_AT_ONCE} with a server.",
-    ),
-    click.option(
-        "--minutes", type=click.FloatRange(0, min_open=True), help="Begin no patient after so long."
-    ),
-    click.option(
-        "--price",
-        nargs=2,
-        metavar="IN OUT",
-        type=click.FloatRange(0),
-        help="Of a million tokens read and written, for the estimate.",
-    ),
-    click.option("--estimate", is_flag=True, help="Say what it would cost, and stop."),
-    click.option("--yes", "-y", is_flag=True, help="Do not ask whether to go on after the estimate."),
-    ehr_option,
-    json_option,
-    pass_settings,
-)
-
-
-@dataclass(frozen=True)
-class _Given:
-    paths: tuple[Path, ...]
-    table: Path | None
-    outcomes: tuple[str, ...]
-    out: Path
-    hour: int
-    at: str | None
-    sample: int | None
-    balanced: bool
-    seed: int
-    ablate: bool
-    modalities: tuple[str, ...]
-    steps: int
-    chunk_steps: int
-    reply_tokens: int
-    rounds: int
-    thresholds: tuple[float, ...]
-    workers: int | None
-    minutes: float | None
-    price: tuple[float, float] | None
-    estimate: bool
-    yes: bool
-    ehr: str | None
-    as_json: bool
-
-    def choice(self, models: Sequence[str], outcomes: Sequence[str]) -> Choice:
-        limits = Limits(self.steps, self.reply_tokens, self.rounds, chunk_steps=self.chunk_steps)
-        return Choice.of(models, outcomes, self.modalities, self.ablate, limits)
-
-
-def _options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 @click.command("cohort")
@@ -174,14 +53,14 @@ def _options(function: Callable[..., None]) -> Callable[..., None]:
     help="icu-mortality, long-stay, dementia-risk, chest-xray, text, fusion, or a strategy like zero-shot. "
     "May be repeated: the others are compared with the first.",
 )
-@_options
+@cohort_options
 def cohort(settings: Settings, models: tuple[str, ...], **options: Any) -> None:
     """Measure models on the charts at PATHS, against a table of what became of those patients.
 
     If it is interrupted, the same command goes on where it stopped. No run is added to the record. Exits 1
     if a file could not be read, an id matched no chart, or a server failed.
     """
-    given = _Given(**options)
+    given = Given(**options)
     named = click.get_current_context().get_parameter_source("models") != click.core.ParameterSource.DEFAULT
     if given.outcomes and not named:
         models = tuple(
@@ -195,18 +74,18 @@ def cohort(settings: Settings, models: tuple[str, ...], **options: Any) -> None:
 @click.option(
     "--strategy", "strategies", metavar="NAME", multiple=True, help="Only this one; may be repeated."
 )
-@_options
+@cohort_options
 def compare(settings: Settings, strategies: tuple[str, ...], **options: Any) -> None:
     """Make AgentRx's comparison table: every strategy beside the ICU model and a text baseline.
 
     It is `evaluate cohort` with those models, for death and for a long stay.
     """
-    given = _Given(**options)
+    given = Given(**options)
     choice = given.choice(("icu", "text", *(strategies or STRATEGIES)), given.outcomes or ICU_OUTCOMES)
     _evaluate(settings, given, choice, as_paper=True)
 
 
-def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool) -> None:
+def _evaluate(settings: Settings, given: Given, choice: Choice, as_paper: bool) -> None:
     started, tenant = monotonic(), load_tenant(settings, given.ehr)
     context = tenant.context
     if choice.has_agents and (why := context.get(LANGUAGE_MODEL).unusable):
@@ -224,7 +103,7 @@ def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool)
     if given.estimate:
         return
     waits = any(scorer.waits for scorer in scorers)
-    workers = given.workers or (_REQUESTS_AT_ONCE if waits else os.cpu_count() or 1)
+    workers = given.workers or (REQUESTS_AT_ONCE if waits else os.cpu_count() or 1)
     seconds = given.minutes * 60 - (monotonic() - started) if given.minutes else inf
     try:
         with writing_to(given.out):
@@ -249,7 +128,7 @@ def _evaluate(settings: Settings, given: _Given, choice: Choice, as_paper: bool)
     raise SystemExit(bool(troubles))
 
 
-def _opened(given: _Given, choice: Choice, tenant: Tenant) -> LabelledCohort:
+def _opened(given: Given, choice: Choice, tenant: Tenant) -> LabelledCohort:
     at = None if given.at is None else read_time(given.at, tenant) or datetime.now(UTC).replace(microsecond=0)
     click.echo("Reading the cohort", err=True)
     group = open_cohort(
@@ -270,7 +149,7 @@ def _opened(given: _Given, choice: Choice, tenant: Tenant) -> LabelledCohort:
     return group
 
 
-def _estimate(given: _Given, group: LabelledCohort, scorers: Sequence[Scorer], costs: Sequence[Cost]) -> None:
+def _estimate(given: Given, group: LabelledCohort, scorers: Sequence[Scorer], costs: Sequence[Cost]) -> None:
     """Says what is left to pay, and lets someone at a terminal stop there."""
     total, by_model = Cost(), dict[str, Cost]()
     for scorer, cost in zip(scorers, costs, strict=True):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agents.evaluation.predictions import Predictions, load_predictions, require_both_classes
 from agents.evaluation.report import build_report
-from cds_service.cli.evaluate_output import print_report, seed_option, threshold_option, write_report
+from cds_service.cli.evaluate.output import print_report, seed_option, threshold_option, write_report
 from cds_service.cli.options import config_option, json_option
 from cds_service.hooks.markdown import one_line
 from fhir_adapter.tables import BadTable

@@ -1,0 +1,5 @@
+"""chartside monitor"""
+
+from cds_service.cli.monitor.report import command
+
+__all__ = ["command"]
