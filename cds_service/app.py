@@ -4,19 +4,22 @@ import logging
 from urllib.parse import urlsplit
 from wsgiref.types import WSGIApplication
 
-from flask import Flask, Response, request
+from flask import Flask, Response, g, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 
 from cds_service.addresses import is_loopback
+from cds_service.admission import release
 from cds_service.api.routes import api_routes
 from cds_service.hooks.routes import hook_routes
 from cds_service.logs import log_failure
 from cds_service.model_cards import model_routes
+from cds_service.rate_limits import OverLimit
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
 from cds_service.smart.routes import smart_routes
 from cds_service.store import StoreUnavailable
+from cds_service.watching import watch
 from cds_service.web import FHIR_JSON, json_response
 from fhir_adapter.emit import operation_outcome
 
@@ -32,19 +35,12 @@ def create_app(runtime: Runtime) -> Flask:
     app.register_blueprint(api_routes(runtime))
     app.register_blueprint(smart_routes(runtime))
     app.register_blueprint(model_routes(runtime.settings))
+    watch(app, runtime)
+    app.teardown_request(lambda _: release(runtime))
     origins = {origin for tenant in runtime.tenants for origin in tenant.cors_origins}
 
     if prefix := urlsplit(runtime.settings.public_url or "").path:
         app.wsgi_app = _behind(prefix, app.wsgi_app)  # type: ignore[method-assign, assignment]
-
-    @app.get("/healthz")
-    def alive() -> Response:
-        return json_response({"status": "ok"})
-
-    @app.get("/readyz")
-    def ready() -> Response:
-        runtime.store.ping()
-        return json_response({"status": "ok"})
 
     @app.before_request
     def keep_web_pages_out() -> None:
@@ -65,13 +61,15 @@ def create_app(runtime: Runtime) -> Flask:
         response.headers["Cache-Control"] = "no-store"
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.vary.add("Origin")
+        if isinstance(refusal := g.get("refusal"), OverLimit):
+            response.headers["Retry-After"] = str(refusal.retry_after)
         if request.origin in origins and request.path.startswith("/cds-services"):
             _allow_origin(response, request.origin or "")
         return response
 
     @app.errorhandler(Exception)
     def refuse(error: Exception) -> Response:
-        refusal = _as_refusal(error, runtime)
+        refusal = g.refusal = _as_refusal(error, runtime)
         response = json_response(operation_outcome(refusal.code, refusal.message), refusal.status, FHIR_JSON)
         if refusal.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
@@ -90,6 +88,7 @@ def _behind(prefix: str, application: WSGIApplication) -> WSGIApplication:
 def _allow_origin(response: Response, origin: str) -> None:
     """On errors too, or a browser client could not tell a 412 from a network fault."""
     response.headers["Access-Control-Allow-Origin"] = origin
+    response.headers["Access-Control-Expose-Headers"] = "Retry-After"
     if request.method == "OPTIONS":
         response.headers["Access-Control-Allow-Methods"] = "GET, POST, OPTIONS"
         response.headers["Access-Control-Allow-Headers"] = "Authorization, Content-Type"
@@ -102,16 +101,13 @@ def _as_refusal(error: Exception, runtime: Runtime) -> Refusal:
         return error
     if isinstance(error, RequestEntityTooLarge):
         limit = runtime.settings.max_body_mb
-        return Refusal(
-            413, "too-long", f"The body is larger than {limit:g} MB, the limit set by max_body_mb."
-        )
+        message = f"The body is larger than {limit:g} MB, the limit set by max_body_mb."
+        return Refusal(413, "too-long", message, logged=message)
     if isinstance(error, HTTPException) and error.code and error.code < 500:
         code = {404: "not-found", 405: "not-supported"}.get(error.code, "invalid")
         return Refusal(error.code, code, f"{error.name}. The services are listed at GET /cds-services.")
     if isinstance(error, StoreUnavailable):
-        log.error("%s", error)
-        return Refusal(
-            503, "no-store", "The database is not available, and no answer leaves without its record."
-        )
+        message = "The database is not available, and no answer leaves without its record."
+        return Refusal(503, "no-store", message, logged=str(error))
     log_failure(log, "A request failed", error)
     return Refusal(503, "exception", "Chartside failed on this request, and has logged where.")

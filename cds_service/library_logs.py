@@ -32,7 +32,7 @@ _PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-#0 +]*\d*(?:\.\d+)?[a-zA-Z]")
 
 
 class GunicornLog(Logger):  # type: ignore[misc]
-    """Gunicorn's `logger_class`: its lines join ours. It has no access log, since a URL can name a patient."""
+    """Gunicorn's `logger_class`: its lines join ours. It keeps no access log: a URL can name a patient."""
 
     def setup(self, cfg: Any) -> None:
         super().setup(cfg)
@@ -41,7 +41,7 @@ class GunicornLog(Logger):  # type: ignore[misc]
 
 
 def tame_libraries() -> None:
-    """For this process and its forks. It acts as a record is made, so a library's own handlers gain nothing."""
+    """For this process and its forks. It acts as a record is made, so it covers a library's own handlers."""
     logging.setLogRecordFactory(_record)
     logging.raiseExceptions = False  # it would print the values of a line that could not be written
     warnings.showwarning = _warn

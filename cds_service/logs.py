@@ -82,7 +82,7 @@ def log_failure(log: logging.Logger, what: str, error: BaseException) -> None:
 
 
 def where(error: BaseException) -> str:
-    """What kind of error it is and where it arose, but not its message, which may quote a chart or a token."""
+    """An error's type and where it arose, but not its message, which may quote a chart or a token."""
     frames = [
         f"{frame.f_code.co_name} ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
         for frame, line in traceback.walk_tb(error.__traceback__)

@@ -1,4 +1,4 @@
-"""What a running service holds: its tenants, its store and its connections."""
+"""What a running service holds: its tenants, its store, its connections, and what its processes share."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,11 +10,15 @@ from agents.core.errors import BadSetting
 from agents.pipelines.catalogue import load_assets
 from agents.risk.calibration import CALIBRATIONS
 from cds_service.calibrations import SiteCalibrations
+from cds_service.health import Health
 from cds_service.hooks.client_auth import ClientAuthenticator
 from cds_service.hooks.key_sets import KeySet, KeysUnavailable
+from cds_service.metrics import Metrics
+from cds_service.rate_limits import Buckets, ThreadShares
 from cds_service.settings import Settings
 from cds_service.store import Store
 from cds_service.tenants import Tenant, load_tenant
+from cds_service.web import THREADS
 from fhir_adapter.ehr import Connections
 from fhir_adapter.emit import load_validators
 from fhir_adapter.units import load_unit_registry
@@ -32,8 +36,16 @@ class Runtime:
     """None under `--no-auth`, when the one tenant is the local one."""
     api_keys: Mapping[str, Tenant] = field(default_factory=dict, repr=False)
     now: Callable[[], datetime] = field(default=lambda: datetime.now(UTC))
+    health: Health = field(init=False)
+    metrics: Metrics = field(init=False)
+    buckets: Buckets = field(init=False)
+    thread_shares: ThreadShares = field(init=False)
 
     def __post_init__(self) -> None:
+        names = [tenant.name for tenant in self.tenants]
+        self.health, self.metrics = Health(self.store.database), Metrics(names)
+        self.buckets = Buckets({tenant.name: tenant.options.rate_limits for tenant in self.tenants})
+        self.thread_shares = ThreadShares(names, THREADS)
         for tenant in self.tenants:
             if isinstance(calibrations := tenant.context.get(CALIBRATIONS), SiteCalibrations):
                 calibrations.database = self.store.database

@@ -10,6 +10,9 @@ from cds_service.refusal import Refusal
 
 FHIR_JSON = "application/fhir+json"
 
+THREADS = 32
+"""Per worker. A hook that waits for a slow EHR holds one, so there are many more than cores."""
+
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'"
@@ -24,6 +27,12 @@ def request_body() -> bytes:
     if request.content_length is None and len(body) == request.max_content_length:
         raise RequestEntityTooLarge
     return body
+
+
+def bearer_token() -> bytes:
+    """Empty if the request has none."""
+    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    return token.strip().encode() if scheme.lower() == "bearer" else b""
 
 
 def json_response(content: object, status: int = 200, mimetype: str = "application/json") -> Response:

@@ -11,6 +11,8 @@ from flask import Blueprint, Response, request
 from msgspec import Struct
 
 from agents.core.run import Request
+from cds_service import logs
+from cds_service.admission import admit, not_authenticated
 from cds_service.api.consultations import Complaint, Text
 from cds_service.api.fhir_view import assessment_as_fhir
 from cds_service.assessment import Caller, assess
@@ -23,7 +25,7 @@ from cds_service.store.formats import Unreadable
 from cds_service.store.runs import StoredRun
 from cds_service.tenants import Tenant
 from cds_service.trajectory_view import trajectory_as_json
-from cds_service.web import FHIR_JSON, json_response, request_body
+from cds_service.web import FHIR_JSON, bearer_token, json_response, request_body
 from fhir_adapter.chart import Chart
 from fhir_adapter.identity import NoPatient
 from fhir_adapter.reader import NoObservations, build_chart
@@ -52,6 +54,7 @@ def api_routes(runtime: Runtime) -> Blueprint:
         chart = _chart(request_body(), tenant, now, runtime.settings.max_resources)
         assessment = assess(chart, tenant, caller, slow=SlowLane(store, now))
         store.runs.save(tenant.name, assessment, now)
+        logs.note(trajectory=assessment.id)
         if _wants_fhir():
             return json_response(assessment_as_fhir(assessment, now), mimetype=FHIR_JSON)
         return json_response(assessment.as_json())
@@ -65,6 +68,7 @@ def api_routes(runtime: Runtime) -> Blueprint:
             chart = _chart(given, tenant, now, runtime.settings.max_resources, "The chart")
         run = consult(name, asked, chart, tenant, caller, now)
         store.runs.save(tenant.name, run, now)
+        logs.note(trajectory=run.id)
         if run.result.report is None:
             why = f"{report_as_json(run)['reason']} Its trajectory is {run.id}."
             if any(item.failed for item in run.result.not_assessed):
@@ -122,14 +126,14 @@ def api_routes(runtime: Runtime) -> Blueprint:
 
 
 def _key_holder(runtime: Runtime) -> Tenant:
-    if runtime.authenticator is None:
-        return runtime.tenants[0]
-    scheme, _, given = request.headers.get("Authorization", "").strip().partition(" ")
-    for key, tenant in runtime.api_keys.items():
-        if hmac.compare_digest(key.encode(), given.strip().encode()) and scheme.lower() == "bearer":
-            return tenant
-    log.warning("401 for the API: the bearer key is not in any [[ehr]]'s api_key_env.")
-    raise Refusal(401, "login", "The client could not be authenticated.")
+    """Each route asks this first, and once."""
+    given = bearer_token()
+    holders = (tenant for key, tenant in runtime.api_keys.items() if hmac.compare_digest(key.encode(), given))
+    tenant = next(holders, None) if runtime.authenticator else runtime.tenants[0]
+    if tenant is None:
+        raise not_authenticated(runtime, "", "api-key", "The bearer key is not in any [[ehr]]'s api_key_env.")
+    admit(runtime, tenant, "api")
+    return tenant
 
 
 def _fhir_server(tenant: Tenant) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
@@ -20,17 +20,43 @@ _PRIVATE_PARTS = ("d", "p", "q", "dp", "dq", "qi")
 
 FirstUse = Callable[[str, str, datetime, datetime], bool]
 """(tenant, jti, expiry, now) to whether no process has seen this token before."""
+Cause = Literal[
+    "no-token",
+    "not-a-jwt",
+    "issuer",
+    "tenant",
+    "algorithm",
+    "jku",
+    "key",
+    "key-set",
+    "signature",
+    "audience",
+    "claims",
+    "expired",
+    "not-yet-valid",
+    "lifetime",
+    "replay",
+]
+
+
+class Token(NamedTuple):
+    """A valid JWT, which may yet prove to be a replay."""
+
+    tenant: Tenant
+    id: str
+    expiry: datetime
 
 
 class Unauthenticated(Exception):
     """The caller learns nothing of this. The log does, and `doctor`."""
 
-    def __init__(self, cause: str, detail: str, tenant: str = "") -> None:
+    def __init__(self, cause: Cause, detail: str, tenant: str = "", signed: bool = False) -> None:
         super().__init__(detail)
         self.cause = cause
-        """One of a fixed few words."""
         self.detail = detail
         self.tenant = tenant
+        self.signed = signed
+        """Whether the tenant's key did sign the token."""
 
 
 class ClientAuthenticator:
@@ -39,8 +65,8 @@ class ClientAuthenticator:
         self._public_url = public_url
         self._first_use = first_use
 
-    def tenant(self, authorization: str | None, path: str, now: datetime) -> Tenant:
-        """The tenant whose valid, unused token this Authorization header holds. Raises Unauthenticated."""
+    def verify(self, authorization: str | None, path: str, now: datetime) -> Token:
+        """The token in this Authorization header, still to be put to `use`. Raises Unauthenticated."""
         scheme, _, token = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated("no-token", "There is no 'Authorization: Bearer <JWT>' header.")
@@ -51,20 +77,24 @@ class ClientAuthenticator:
             detail = "The bearer token is not a JWT. It must be the client's own, not the FHIR access token."
             raise Unauthenticated("not-a-jwt", detail) from None
         tenant, ehr, keys = self._client(claims)
+        signed = False
         try:
             _verify_signature(token, header, ehr, keys)
+            signed = True
             self._verify_audience(claims, ehr, path)
             expiry = _verify_times(claims, now)
             if not isinstance(token_id := claims.get("jti"), str) or not token_id:
                 raise Unauthenticated("claims", "The JWT has no 'jti'.")
-            if not self._first_use(tenant.name, token_id, expiry, now):
-                raise Unauthenticated(
-                    "replay", "The JWT's 'jti' has been used before. Each call needs a new one."
-                )
         except Unauthenticated as refused:
-            refused.tenant = tenant.name
+            refused.tenant, refused.signed = tenant.name, signed
             raise
-        return tenant
+        return Token(tenant, token_id, expiry)
+
+    def use(self, token: Token, now: datetime) -> None:
+        """Raises Unauthenticated if any process has used this token before."""
+        if not self._first_use(token.tenant.name, token.id, token.expiry, now):
+            detail = "The JWT's 'jti' has been used before. Each call needs a new one."
+            raise Unauthenticated("replay", detail, token.tenant.name, signed=True)
 
     def _client(self, claims: dict[str, Any]) -> tuple[Tenant, Ehr, KeySet]:
         issuer, claimed = claims.get("iss"), claims.get("tenant")

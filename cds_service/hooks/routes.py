@@ -1,22 +1,31 @@
 """The /cds-services routes."""
 
 import logging
+import re
 import time
 
-from flask import Blueprint, Response, request
+from flask import Blueprint, Response, g, request
+from werkzeug.exceptions import HTTPException
 
+from cds_service import logs
+from cds_service.admission import admit, admitted_tenant, not_authenticated
 from cds_service.hooks.client_auth import Unauthenticated
 from cds_service.hooks.feedback import read_feedback
 from cds_service.hooks.invoke import answer, caller_of
-from cds_service.hooks.request import read_call
+from cds_service.hooks.request import Call, read_call
 from cds_service.hooks.services import SERVICES, Service, discovery
 from cds_service.jobs.lane import SlowLane
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
+from cds_service.store import StoreUnavailable
+from cds_service.store.keys import RecordKey
 from cds_service.tenants import Tenant
 from cds_service.web import json_response, request_body
 
 log = logging.getLogger(__name__)
+
+_INSTANCE = re.compile(rb'"hookInstance"\s*:\s*"([^"]{1,100})"')
+_START_BYTES = 2**14
 
 
 def hook_routes(runtime: Runtime) -> Blueprint:
@@ -24,16 +33,33 @@ def hook_routes(runtime: Runtime) -> Blueprint:
     store = runtime.store
 
     def calling_tenant() -> Tenant:
-        """Each route asks this first, before any of the body is read."""
-        if runtime.authenticator is None:
+        """Each route asks this first, so that none of a stranger's body is read."""
+        if (authenticator := runtime.authenticator) is None:
+            admit(runtime, runtime.tenants[0], "hooks")
             return runtime.tenants[0]
         now = runtime.now()
         try:
-            return runtime.authenticator.tenant(request.headers.get("Authorization"), request.path, now)
+            token = authenticator.verify(request.headers.get("Authorization"), request.path, now)
+            admit(runtime, token.tenant, "hooks", lambda: authenticator.use(token, now))
         except Unauthenticated as refused:
-            log.warning("401 for %s: %s", refused.tenant or "an unknown client", refused.detail)
+            g.signed = refused.signed
             store.clients.note_refusal(refused.tenant, refused.cause, refused.detail, now)
-            raise Refusal(401, "login", "The client could not be authenticated.") from None
+            raise not_authenticated(runtime, refused.tenant, refused.cause, refused.detail) from None
+        return token.tenant
+
+    def admitted_call(service_id: str) -> tuple[Tenant, Call]:
+        """From here on the log has the hookInstance, even if the call is refused."""
+        body = b""
+        try:
+            tenant, service = calling_tenant(), _service(service_id)
+            call = read_call(body := request_body(), service)
+        except (Refusal, StoreUnavailable):
+            if g.get("signed") or admitted_tenant():
+                _note_refused_hook(body or _start_of_body(), store.key)
+            raise
+        private = call.patient_id, call.encounter_id, call.user, call.authorization.access_token
+        logs.note_hook(call.hook_instance, store.key, *private)
+        return tenant, call
 
     @routes.get("")
     def discover() -> Response:
@@ -42,11 +68,9 @@ def hook_routes(runtime: Runtime) -> Blueprint:
     @routes.post("/<service_id>")
     def invoke(service_id: str) -> Response:
         started = time.monotonic()
-        tenant = calling_tenant()
-        service = _service(service_id)
-        call = read_call(request_body(), service)
+        tenant, call = admitted_call(service_id)
         if call.viewer_is_patient_or_relative:
-            log.info("%s for %s: no cards, as the viewer is no clinician", service.id, tenant.name)
+            log.info("No cards, as the viewer is no clinician.")
             return json_response({"cards": []})
         caller, now = caller_of(call, tenant), runtime.now()
         assessment = answer(
@@ -61,11 +85,9 @@ def hook_routes(runtime: Runtime) -> Blueprint:
             limit=runtime.settings.max_resources,
         )
         store.runs.save(tenant.name, assessment, now)
-        cards, elapsed = assessment.cards, (time.monotonic() - started) * 1000
-        log.info(
-            "%s for %s: %d cards, %.0f ms, %s", service.id, tenant.name, len(cards), elapsed, assessment.id
-        )
-        return json_response({"cards": cards})
+        runtime.metrics.answered(tenant.name, assessment)
+        logs.note(trajectory=assessment.id, cards=len(assessment.cards))
+        return json_response({"cards": assessment.cards})
 
     @routes.post("/<service_id>/feedback")
     def feedback(service_id: str) -> Response:
@@ -81,6 +103,20 @@ def hook_routes(runtime: Runtime) -> Blueprint:
         return json_response({"recorded": known, "unknownCards": len(items) - known})
 
     return routes
+
+
+def _start_of_body() -> bytes:
+    try:
+        return request.stream.read(_START_BYTES)
+    except (HTTPException, OSError):  # too long, or cut off: the first reason for refusing it stands
+        return b""
+
+
+def _note_refused_hook(body: bytes, key: RecordKey) -> None:
+    """The hookInstance of a body that was not read, or could not be."""
+    if found := _INSTANCE.search(body):
+        around = body[: min(found.start(), _START_BYTES)] + body[found.end() : found.end() + _START_BYTES]
+        logs.note_hook(found[1].decode(errors="replace"), key, around.decode("latin-1"))
 
 
 def _service(service_id: str) -> Service:

@@ -30,7 +30,7 @@ class Llm(Table):
     max_reply_tokens: int = Field(4096, ge=1, le=10**6)
     context_tokens: int | None = Field(None, ge=512)
     daily_tokens: DailyTokens = 5_000_000
-    extra_body: dict[str, JsonValue] = {}
+    extra_body: dict[str, JsonValue] = Field({})
     vision_model: ModelName | None = None
     vision_base_url: BaseUrl | None = None
     vision_api_key_env: VariableName | None = None

@@ -30,7 +30,7 @@ def _zone(name: str) -> str:
 
 class FindingOptions(Table):
     mode: Literal["on", "silent", "off"] = "on"
-    thresholds: dict[str, Any] = {}
+    thresholds: dict[str, Any] = Field({})
 
 
 class QuietHours(Table):
@@ -66,7 +66,7 @@ class SiteOptions(Table):
     workflows: tuple[Path, ...] = ()
     icu_codes: tuple[str, ...] = ()
     validated_models: tuple[str, ...] = ()
-    findings: dict[str, FindingOptions] = {}
+    findings: dict[str, FindingOptions] = Field({})
     smart_client_id: ModelName | None = None
     smart_client_secret_env: VariableName | None = None
     smart_key_file: Path | None = None

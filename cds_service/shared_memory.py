@@ -1,0 +1,71 @@
+"""Numbers that the processes of one server share. Make them before the workers are forked.
+
+They live in anonymous memory, so a full disk cannot break them and a restart leaves nothing behind. No
+process ever waits for another, so one that is killed or frozen holds nobody up.
+"""
+
+import fcntl
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+
+import numpy as np
+
+__all__ = ["Counts", "shared_floats"]
+
+_MOST_PROCESSES = 256
+
+
+def shared_floats(length: int) -> "memoryview[float]":
+    """Zeros, whose changes every fork sees. A page takes memory only once it is touched."""
+    return memoryview(mmap.mmap(-1, 8 * length)).cast("d")
+
+
+class Counts:
+    """Sums to which any process can add.
+
+    Each process adds to a row of its own, and a sum runs over the rows. A row outlasts its process, and
+    passes to the next that needs one, so sums never fall and replacing workers takes no more memory.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._cells = shared_floats(width * _MOST_PROCESSES)
+        self._ever_used = shared_floats(_MOST_PROCESSES)
+        # A row's owner locks one byte of this empty, nameless file. The kernel frees it when the owner dies.
+        self._owners, name = tempfile.mkstemp(prefix="chartside-")
+        os.unlink(name)  # noqa: PTH108
+        weakref.finalize(self, os.close, self._owners)
+        self._threads = threading.Lock()
+        self._pid = self._start = 0
+
+    def add(self, column: int, amount: float = 1) -> None:
+        with self._threads:
+            if self._pid != os.getpid():
+                self._pid, self._start = os.getpid(), self._free_row() * self._width
+            self._cells[self._start + column] += amount
+
+    def total(self, column: int) -> float:
+        return sum(self._cells[column : self._rows() * self._width : self._width])
+
+    def totals(self) -> list[float]:
+        rows = np.frombuffer(self._cells, count=self._rows() * self._width).reshape(-1, self._width)
+        sums: list[float] = rows.sum(axis=0).tolist()
+        return sums
+
+    def _rows(self) -> int:
+        rows = 0
+        while rows < _MOST_PROCESSES and self._ever_used[rows]:
+            rows += 1
+        return rows
+
+    def _free_row(self) -> int:
+        for row in range(_MOST_PROCESSES):
+            self._ever_used[row] = 1
+            with suppress(OSError):
+                fcntl.lockf(self._owners, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, row)
+                return row
+        return 0  # sharing a row may lose a count, which is better than losing a hook
