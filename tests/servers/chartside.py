@@ -35,7 +35,7 @@ def command(arguments, log, env, ready):
             log=log,
             timeout=180,
             env=env,
-            start_new_session=True,
+            process_group=0,  # not a session: Linux shares the CPU among those, whatever their `nice`
         ) as process:
             yield process
     finally:

@@ -7,42 +7,63 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import psycopg
 import pytest
 
+from tests.servers.breakable import Breakable
 from tests.servers.programs import ProgramFailed, free_port, require, running
 
-__all__ = ["postgres", "postgres_url"]
+__all__ = ["Postgres", "own_postgres", "postgres", "postgres_url"]
 
 _INSTALL = "sudo apt-get install postgresql (on macOS: brew install postgresql)"
-_SETTINGS = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off", "timezone=UTC"]
+_SETTINGS = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC"]
+
+
+class Postgres(Breakable):
+    def __init__(self, folder: Path, durable: bool) -> None:
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb = require("initdb", _INSTALL, also_in=debian).resolve()
+        port, password = free_port(), secrets.token_hex(16)
+        self.url = f"postgresql://chartside:{password}@127.0.0.1:{port}"
+        """The superuser's, without a database."""
+        (folder / "password").write_text(password)
+        self._folder, self.user = folder, _hand_over(folder)
+        _create_cluster(initdb, {"cwd": folder, **self.user})
+        settings = [*_SETTINGS, f"port={port}", f"fsync={'on' if durable else 'off'}"]
+        self._command = [initdb.with_name("postgres"), "-D", "data", *(f"--{s}" for s in settings)]
+
+    def running(self) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        return running(
+            "PostgreSQL",
+            self._command,
+            ready=lambda: _accepts(self.url),
+            log=self._folder / "postgres.log",
+            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
+            cwd=self._folder,
+            **self.user,
+        )
+
+
+@contextmanager
+def own_postgres(durable: bool = False) -> Iterator[Postgres]:
+    """Only a `durable` one waits for the disk, as benchmarks need."""
+    # Not under pytest's temporary folder, which only the user running the tests may enter.
+    with (
+        tempfile.TemporaryDirectory(prefix="chartside-postgres-") as name,
+        Postgres(Path(name), durable) as server,
+    ):
+        yield server
 
 
 @pytest.fixture(scope="session")
 def postgres() -> Iterator[str]:
     """The superuser's `postgresql://` URL, without a database, of a server that all tests share."""
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    initdb = require("initdb", _INSTALL, also_in=debian).resolve()
-    port, password = free_port(), secrets.token_hex(16)
-    url = f"postgresql://chartside:{password}@127.0.0.1:{port}"
-    # Not under pytest's temporary folder, which only the user running the tests may enter.
-    with tempfile.TemporaryDirectory(prefix="chartside-postgres-") as name:
-        folder = Path(name)
-        (folder / "password").write_text(password)
-        options = {"cwd": folder, **_hand_over(folder)}
-        _create_cluster(initdb, options)
-        with running(
-            "PostgreSQL",
-            [initdb.with_name("postgres"), "-D", "data", f"--port={port}", *(f"--{s}" for s in _SETTINGS)],
-            ready=lambda: _accepts(url),
-            log=folder / "postgres.log",
-            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
-            **options,
-        ):
-            yield url
+    with own_postgres() as server:
+        yield server.url
 
 
 @pytest.fixture
