@@ -31,8 +31,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _OTHER = "other"
 _NOBODY = ""
-_ALERTED = ("200", "400", "412", "413", "503")
-_STATUSES = (*_ALERTED, "302", "303", "401", "403", "404", "405", "409", "415", "429", "500", "502", _OTHER)
+_ALERTED = ("200", "400", "412", "413", "429", "503")
+_STATUSES = (*_ALERTED, "302", "303", "401", "403", "404", "405", "409", "415", "500", "502", _OTHER)
 _AREAS = ("discovery", "feedback", "api", "app", _OTHER)
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0)
 _BUCKETS = (*map(str, _SECONDS), "+Inf")

@@ -20,6 +20,7 @@ secret() {
 settings=$(
     set -e
     secret CHARTSIDE_RECORD_KEY
+    secret CHARTSIDE_METRICS_TOKEN
     secret POSTGRES_PASSWORD
     secret REDIS_PASSWORD
     if [ "$1" = sandbox ]; then
@@ -31,6 +32,7 @@ settings=$(
 )
 # The containers' user must be able to read the settings, whatever the umask was at checkout.
 [ "$1" = production ] || chmod -R a+rX sandbox
+chmod -R a+rX prometheus
 umask 077
 echo "$settings" >.env
 echo "Wrote $PWD/.env."

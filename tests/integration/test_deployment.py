@@ -113,7 +113,7 @@ class Natively:
 
 
 def test_every_container_is_pinned_confined_and_watched(tmp_path):
-    stack = containers(set_up(tmp_path, "sandbox"), "compose.gpu.yaml")
+    stack = containers(set_up(tmp_path, "sandbox"), "compose.gpu.yaml", "compose.prometheus.yaml")
     awaited = {
         name
         for container in stack.values()
