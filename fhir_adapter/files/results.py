@@ -9,7 +9,8 @@ import msgspec
 
 from fhir_adapter.decoding import UNREADABLE, Malformed, decode_part
 from fhir_adapter.files.references import Place, names_in, nearest
-from fhir_adapter.files.spool import SharedResource, Spool, SpoolReader
+from fhir_adapter.files.scratch import Scratch
+from fhir_adapter.files.spool import SharedResource, SpoolReader
 from fhir_adapter.records import Records
 from fhir_adapter.resources import View
 from fhir_adapter.sections import Gap, Section
@@ -66,14 +67,14 @@ class PatientFile:
 
     patient_id: str
     origin: str
-    _spool: Spool = field(repr=False)
+    _scratch: Scratch = field(repr=False)
     _person: int = field(repr=False)
     _losses: tuple[Loss, ...] = field(repr=False)
 
     def records(self) -> Records:
         """Their resources, and the shared ones that those refer to. Each call reads them afresh."""
         records = Records()
-        with closing(SpoolReader(self._spool)) as spool:
+        with closing(SpoolReader(self._scratch)) as spool:
             wanted: dict[tuple[int, Place], set[bytes]] = {}
             for scope, place, items in spool.batches_of(self._person):
                 for json, full_url in items:

@@ -8,7 +8,8 @@ from fhir_adapter.decoding import VIEWS, Malformed, decode_part
 from fhir_adapter.files.intake import CLINICAL, Intake, Scope
 from fhir_adapter.files.people import People
 from fhir_adapter.files.results import FileProblem, Loss, PatientFile
-from fhir_adapter.files.spool import Batch, Spool, SpoolWriter
+from fhir_adapter.files.scratch import Scratch
+from fhir_adapter.files.spool import Batch, SpoolWriter
 from fhir_adapter.sections import SECTION_OF_TYPE, SECTIONS, Section
 
 __all__ = ["Sorting"]
@@ -59,10 +60,10 @@ class Sorting:
             were = "1 resource was" if counts.total() == 1 else f"{counts.total():,} resources were"
             yield FileProblem(_listed(counts), f"{were} left out: {_LEFT_OUT[cause]}.")
 
-    def patients(self, spool: Spool) -> Iterator[PatientFile]:
+    def patients(self, scratch: Scratch) -> Iterator[PatientFile]:
         for person, patient_id in sorted(self._ids.items()):
             losses = tuple(self._losses.get(person, ()))
-            yield PatientFile(patient_id, _listed(self._origins[person]), spool, person, losses)
+            yield PatientFile(patient_id, _listed(self._origins[person]), scratch, person, losses)
 
     def _sole_resident(self, scope: Scope) -> int | None:
         residents = self._residents.get(scope.number, ())

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
 
-__all__ = ["UnreadableFile", "text_of"]
+__all__ = ["UnreadableFile", "decoded", "text_of"]
 
 _BLOCK = 1 << 18
 _FALLBACK = "chartside-windows-1252"
@@ -39,6 +39,7 @@ def text_of(path: Path) -> Generator[str, None, None]:
                 if stream.peek(2).startswith(b"\x1f\x8b"):
                     stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
             block = stream.read1(_BLOCK)
+            _refuse_other_kinds(block)
             decoder = _decoder_for(block)
             while block:
                 yield decoder.decode(block)
@@ -54,12 +55,20 @@ def text_of(path: Path) -> Generator[str, None, None]:
         raise UnreadableFile(f"It cannot be read: {error.strerror}.") from None
 
 
-def _decoder_for(start: bytes) -> io.IncrementalNewlineDecoder:
+def decoded(content: bytes) -> str:
+    """Text that is already in memory, by the same rules of encoding and line ends."""
+    return _decoder_for(content).decode(content, final=True)
+
+
+def _refuse_other_kinds(start: bytes) -> None:
     for signature, advice in _OTHER_KINDS.items():
         if start.startswith(signature):
             raise UnreadableFile(advice)
     if start[257:262] == b"ustar":
         raise UnreadableFile("It is a tar archive. Unpack it first.")
+
+
+def _decoder_for(start: bytes) -> io.IncrementalNewlineDecoder:
     encoding = json.detect_encoding(start)
     errors = _FALLBACK if encoding.startswith("utf-8") else "replace"
     return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)

@@ -3,7 +3,6 @@ import gzip
 import json
 import multiprocessing
 import operator
-import tempfile
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 
@@ -375,7 +374,7 @@ def test_another_process_can_read_a_patient_after_the_iterator_has_ended(tmp_pat
 
 def test_the_temporary_file_is_private_and_goes_with_the_last_patient(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setenv("TMPDIR", str(scratch))
     (tmp_path / "a.json").write_text(SHAPES["bundle"], encoding="utf-8")
     [found] = read_files([tmp_path / "a.json"])
     assert found.records().count == len(CHART)
@@ -383,6 +382,35 @@ def test_the_temporary_file_is_private_and_goes_with_the_last_patient(tmp_path, 
     del found
     gc.collect()
     assert list(scratch.iterdir()) == []
+
+
+def test_the_temporary_file_shows_nothing_of_a_chart_or_of_its_files_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    ours = [
+        patient(id="marked", name=[{"family": "marked"}]),
+        of("marked"),
+        drug("marked") | {"id": "marked"},
+    ]
+    (tmp_path / "marked.json").write_text(lines(*ours, order_of("Medication/marked", "marked")))
+    [found] = read_files([tmp_path / "marked.json"])
+    [file] = tmp_path.glob("chartside-*/*")
+    assert (found.records().count, b"marked" in file.read_bytes()) == (4, False)
+
+
+def test_what_a_killed_run_left_is_deleted_and_a_live_runs_is_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "a.json").write_text(SHAPES["bundle"], encoding="utf-8")
+    [live] = read_files([tmp_path / "a.json"])
+    (left := tmp_path / "chartside-spool-left").mkdir()
+    (left / "spool.sqlite").touch()
+    list(read_files([tmp_path / "a.json"]))
+    assert (left.exists(), live.records().count) == (False, len(CHART))
+
+
+def test_a_temporary_folder_that_is_not_there_is_named_and_no_other_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    [problem] = read_files([tmp_path])
+    assert (problem.origin, "Set TMPDIR" in problem.message) == (str(tmp_path / "absent"), True)
 
 
 @pytest.mark.parametrize("shape", [lambda rs: lines(*rs), lambda rs: json.dumps(bundle(*rs))])
