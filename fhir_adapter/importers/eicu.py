@@ -80,7 +80,7 @@ def _hourly(path: Path) -> dict[str, list[Row]]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
-        raise BadDataset("Reading eICU needs pyarrow: pip install 'chartside[datasets]'") from None
+        raise BadDataset("Reading eICU needs pyarrow. Run: pip install '.[datasets]'") from None
     if not path.is_file():
         raise BadDataset(f"{path.parent} has no {path.name}.")
     try:

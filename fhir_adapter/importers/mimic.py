@@ -158,7 +158,7 @@ def _chart_events(path: Path, tables: Path, patients: dict[str, _Json]) -> Itera
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise BadDataset("Reading Parquet needs pyarrow. Install chartside[datasets].") from None
+        raise BadDataset("Reading Parquet needs pyarrow. Run: pip install '.[datasets]'") from None
     items = _items(_file(tables, "d_items.csv"), "category")
     try:
         table = pyarrow.parquet.read_table(path, columns=["subject_id", "time", "code", "value"]).drop_null()

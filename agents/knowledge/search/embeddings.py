@@ -36,7 +36,7 @@ class Embedder(Protocol):
 def load_model(folder: Path, hub_name: str | None = None) -> Embedder:
     """The model in `folder`, downloaded first if it is absent and has a `hub_name`. Raises NoModel."""
     if not all(map(find_spec, ("huggingface_hub", "onnxruntime", "tokenizers"))):
-        raise NoModel("The embedding libraries are not installed: pip install 'chartside[search]'.")
+        raise NoModel("The embedding libraries are not installed. Run: pip install '.[search]'")
     if not (_weights(folder).is_file() and (folder / _TOKENIZER).is_file()):
         if not hub_name:
             raise NoModel(

@@ -58,7 +58,7 @@ def run_python(run: Run, code: Annotated[str, Meta(max_length=20_000)]) -> Outpu
     if outcome.error:
         advice = f" There is only {_LIBRARIES}." * outcome.error.startswith("ModuleNotFoundError")
         if "'matplotlib'" in outcome.error and not _PLOTS:
-            advice += " For plots, install chartside[plots]."
+            advice += " Plots need Chartside's plots extra."
         raise BadCall(f"{shortened(_UNPRINTABLE.sub('', outcome.error), 400).rstrip('.:')}.{advice}")
 
     printed, notes = _UNPRINTABLE.sub("", outcome.printed[: LIMITS.characters]), []

@@ -9,7 +9,7 @@ from fhir_adapter.importers.eicu import read_stays
 from fhir_adapter.importers.stays import ADMISSION, BadDataset, Outcome, bundle_of
 from fhir_adapter.reader import read_chart
 
-pyarrow = pytest.importorskip("pyarrow", reason="pip install 'chartside[datasets]'")
+pyarrow = pytest.importorskip("pyarrow", reason="pip install '.[datasets]'")
 parquet = pytest.importorskip("pyarrow.parquet")
 
 PATIENTS = """patientunitstayid,uniquepid,gender,age,hospitaldischargestatus,admissionheight,admissionweight,\

@@ -69,5 +69,5 @@ def test_a_failed_download_says_where_to_put_the_files(monkeypatch):
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setattr("agents.knowledge.search.embeddings.find_spec", lambda name: None)
-    with pytest.raises(NoModel, match=r"chartside\[search\]"):
+    with pytest.raises(NoModel, match=r"pip install '\.\[search\]'"):
         load_model(Path("model"))
