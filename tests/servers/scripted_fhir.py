@@ -266,7 +266,7 @@ def _span(resource, parameter):
     if isinstance(value, dict):  # an open period counts as its start alone, as on the less helpful servers
         start, end = value.get("start"), value.get("end") or value.get("start")
         return _time(start).first if start else EARLIEST, _time(end).last if end else LATEST
-    return _time(value)[:2] if value else None
+    return (_time(value).first, _time(value).last) if value else None
 
 
 class _Server(ThreadingHTTPServer):
