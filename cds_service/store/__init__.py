@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Self
 
-from sqlalchemy import select
-
 from cds_service.settings import Settings
 from cds_service.store.budget import BudgetStore
 from cds_service.store.cards import CardStore
+from cds_service.store.chain import Chains
 from cds_service.store.clients import ClientStore
 from cds_service.store.database import Database, StoreUnavailable
 from cds_service.store.jobs import JobStore
 from cds_service.store.keys import RecordKey, load_key
 from cds_service.store.launches import LaunchStore
 from cds_service.store.migrate import require_current
+from cds_service.store.rotation import adopt
 from cds_service.store.runs import RunStore
 from cds_service.store.views import ViewStore
 
@@ -24,6 +24,7 @@ __all__ = ["Store", "StoreUnavailable"]
 class Store:
     database: Database
     key: RecordKey
+    chains: Chains
     runs: RunStore
     cards: CardStore
     clients: ClientStore
@@ -39,27 +40,30 @@ class Store:
         try:
             require_current(database)
             key = load_key(settings, database)
+            chains = Chains(database, key)
+            adopt(database, key, chains)
         except BaseException:
             database.close()
             raise
-        cards = CardStore(database, key)
-        runs = RunStore(database, key, cards)
+        cards = CardStore(database, key, chains)
+        runs = RunStore(database, key, chains, cards)
         jobs = JobStore(database, key, runs, settings.jobs)
         return cls(
             database,
             key,
+            chains,
             runs,
             cards,
             ClientStore(database),
             jobs,
             BudgetStore(database),
             LaunchStore(database, key),
-            ViewStore(database, key),
+            ViewStore(database, key, chains),
         )
 
     def ping(self) -> None:
         with self.database.reading() as connection:
-            connection.execute(select(1))
+            connection.exec_driver_sql("SELECT 1")
 
     def close(self) -> None:
         """Close the connections. New ones are made if the store is used again."""

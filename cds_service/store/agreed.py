@@ -3,28 +3,30 @@
 from collections.abc import Iterator
 from functools import cache
 
-from sqlalchemy import select
+from sqlalchemy import bindparam
 
 from cds_service.assessment import Assessment
 from cds_service.store import Store
+from cds_service.store.cards import WITH_ANSWERS, read_cards
 from cds_service.store.schema import cards, feedback
 
 __all__ = ["agreed_workups"]
 
 _WORKUP = "workup"
 _FOR = ("accepted", "agreed")
+_ANSWERED = WITH_ANSWERS.where(
+    feedback.c.tenant == bindparam("tenant"), cards.c.tenant == bindparam("tenant")
+)
 
 
 def agreed_workups(store: Store, tenant: str) -> Iterator[Assessment]:
     """Those on which every user's latest word is for, and that are not erased. Raises Unreadable."""
-    query = (
-        select(cards.c.run_id, cards.c.user_key, feedback.c.outcome)
-        .select_from(feedback.join(cards))
-        .where(cards.c.tenant == tenant, cards.c.finding_id == _WORKUP)
-        .order_by(feedback.c.received_at, feedback.c.outcome)  # in one instant, the word against comes last
-    )
     with store.database.reading() as connection:
-        rows = connection.execute(query).all()
+        answers = [
+            (card.run_id, card.user_key, card.answer.outcome)
+            for card in read_cards(connection, store.key, _ANSWERED, {"tenant": tenant})
+            if card.answer and card.told.finding_id == _WORKUP
+        ]
 
     def content(run_id: str) -> Assessment | None:
         stored = store.runs.load(tenant, run_id)
@@ -37,7 +39,7 @@ def agreed_workups(store: Store, tenant: str) -> Iterator[Assessment]:
         return next((finding.trajectory or run_id for finding in findings if finding.id == _WORKUP), None)
 
     latest: dict[str, dict[str | None, str]] = {}
-    for run_id, user, outcome in rows:
+    for run_id, user, outcome in answers:
         if made_in := maker(run_id):
             latest.setdefault(made_in, {})[user] = outcome
     for run_id, words in latest.items():

@@ -1,13 +1,14 @@
-"""How content is laid down in the database: MessagePack, compressed with zlib. See docs/security/record.md.
+"""How content is laid down in the database: MessagePack, compressed. See docs/security/record.md.
 
 What is stored must open in every later version. A field may be added with a default; anything else
-needs a new FORMAT and a reader for the old one. tests/cds_service/store keeps a record of each format.
+needs a new format in sealing.py and a reader for the old one. tests/cds_service/store keeps a record of each.
 """
 
 import zlib
 from datetime import UTC, datetime
 
 import msgspec
+import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,8 +20,7 @@ from cds_service.hooks.cards import Card
 from cds_service.hooks.policy import Withheld
 from fhir_adapter.chart import Chart
 
-FORMAT = 1
-
+_ZSTANDARD = b"\x28\xb5\x2f\xfd"
 _NO_TIME = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -39,6 +39,20 @@ class _Content(Struct):
     withheld: tuple[Withheld, ...]
 
 
+class _JustResult(Struct):
+    result: Result
+
+
+class Told(Struct, frozen=True, array_like=True):
+    """What a card said, as far as the card policy needs to know."""
+
+    finding_id: str
+    occurrence: str | None
+    """None for a card with no finding behind it."""
+    severity: str
+    grade: int
+
+
 class JobInput(Struct):
     """All that a job reads of a patient. It never calls the EHR, and holds no token."""
 
@@ -46,14 +60,6 @@ class JobInput(Struct):
     caller: Caller
     """Who first asked for it."""
     request: Request = Request()
-
-
-def encode_job_input(given: JobInput) -> bytes:
-    return msgspec.msgpack.encode(given)
-
-
-def decode_job_input(encoded: bytes) -> JobInput:
-    return msgspec.msgpack.decode(encoded, type=JobInput)
 
 
 def encode_snapshot(chart: Chart) -> bytes:
@@ -85,15 +91,30 @@ def decode_run(run_id: str, pipeline: str, content: bytes, snapshot: bytes) -> A
     )
 
 
-def pack(encoded: bytes) -> dict[str, object]:
-    """The `format` and `body` columns."""
-    return {"format": FORMAT, "body": zlib.compress(encoded, 1)}
+def decode_result(content: bytes) -> Result:
+    return msgspec.msgpack.decode(content, type=_JustResult).result
 
 
-def unpack(format: int, body: bytes) -> bytes:
-    if format != FORMAT:
-        raise Unreadable(f"It is in format {format}, which needs a newer Chartside.")
+def pack(encoded: bytes) -> bytes:
+    return zstandard.compress(encoded, 1)
+
+
+def pack_evenly(encoded: bytes) -> bytes:
+    """For a short thing of few kinds, whose length would otherwise tell which kind it is."""
+    framed = b"\0" + len(encoded).to_bytes(4) + encoded
+    return framed.ljust(len(framed) + -len(framed) % 128, b"\0")
+
+
+def unpack(packed: bytes) -> bytes:
+    """Its first bytes say how it was packed. Format 1 used zlib, which it keeps when it is encrypted."""
+    if packed[:1] == b"\0":
+        return packed[5 : 5 + int.from_bytes(packed[1:5])]
     try:
-        return zlib.decompress(body)
-    except zlib.error:
+        return zstandard.decompress(packed) if packed[:4] == _ZSTANDARD else zlib.decompress(packed)
+    except (zlib.error, zstandard.ZstdError):
         raise Unreadable("Its stored content is damaged.") from None
+
+
+def digested(packed: bytes) -> bytes:
+    """What a digest is taken of: the packed bytes, which are fewer, or in format 1 the unpacked ones."""
+    return packed if packed[:4] == _ZSTANDARD else unpack(packed)

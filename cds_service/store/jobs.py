@@ -7,26 +7,27 @@ queued ─▶ running ─▶ done
 """
 
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, or_, select, update
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, or_, select, update
 
 from cds_service.assessment import Assessment
 from cds_service.settings import Jobs
 from cds_service.store.database import Database
 from cds_service.store.formats import (
     JobInput,
-    decode_job_input,
-    encode_job_input,
+    Unreadable,
     encode_snapshot,
     pack,
-    unpack,
+    pack_evenly,
 )
 from cds_service.store.keys import RecordKey
 from cds_service.store.runs import RunStore
 from cds_service.store.schema import job_steps, jobs
+from cds_service.store.sealing import JOB_ERROR, JOB_INPUT, JOB_STEP
 
 COOL_OFF = timedelta(minutes=30)
 """After this, asking again for work that failed gives it fresh attempts. Nothing retries it unasked."""
@@ -61,21 +62,43 @@ class Claim(NamedTuple):
 
     job: Job
     lease: str
-    format: int
-    body: bytes
-
-    def read_input(self) -> JobInput:
-        return decode_job_input(unpack(self.format, self.body))
+    read_input: Callable[[], JobInput]
+    """Raises Unreadable."""
 
 
-_JOB = tuple(jobs.c[name] for name in Job._fields)
+_FIELDS = tuple(column for column in jobs.c if column.name not in ("format", "body"))
 _TURN = (jobs.c.pipeline != QUESTION, jobs.c.due_at)
+_BY_KEY = select(*_FIELDS).where(jobs.c.key == bindparam("key"))
+_OF_PATIENT = (
+    select(*_FIELDS)
+    .where(jobs.c.tenant == bindparam("tenant"), jobs.c.patient_key == bindparam("patient_key"))
+    .order_by(jobs.c.asked_at.desc())
+)
+_LAST_DONE = _OF_PATIENT.where(jobs.c.pipeline == bindparam("pipeline"), jobs.c.state == "done").limit(1)
+_WAITING = (jobs.c.state == "queued") & (jobs.c.tenant == bindparam("of")) & (jobs.c.queue == bindparam("on"))
+_SAME_WORK = (jobs.c.patient_key == bindparam("about")) & (jobs.c.pipeline == bindparam("doing"))
+_COUNTS = select(func.count().filter(~_SAME_WORK), func.count().filter(_SAME_WORK)).where(_WAITING)
+_REPLACE_OLDER = (
+    update(jobs)
+    .where(_WAITING, _SAME_WORK, jobs.c.key != bindparam("newer"))
+    .values(state="replaced", due_at=bindparam("now"), **_ENDED)
+)
+_FRESH = {"state": "queued", "attempts": 0} | dict.fromkeys(
+    ("rung_at", "run_id", "error_format", "error_body")
+)
 
 
 class JobStore:
     def __init__(self, database: Database, key: RecordKey, runs: RunStore, limits: Jobs) -> None:
         self._database, self._key, self._runs, self.limits = database, key, runs, limits
         self._lease = timedelta(seconds=limits.lease_seconds)
+        insert = database.insert(jobs)
+        self._queue = insert.on_conflict_do_update(
+            index_elements=["key"],
+            set_={name: insert.excluded[name] for name in (*_FRESH, "asked_at", "due_at", "format", "body")},
+            where=(jobs.c.state == "replaced")
+            | ((jobs.c.state == "failed") & (jobs.c.due_at <= bindparam("cooled"))),
+        ).returning(*_FIELDS)
 
     def ask(
         self, tenant: str, pipeline: str, queue: str, given: JobInput, recipe: bytes, now: datetime
@@ -86,74 +109,51 @@ class JobStore:
         """
         patient_key = self._key.patient(tenant, given.caller.fhir_server, given.chart.patient.id)
         key = self._key.digest("job", patient_key, pipeline, recipe, encode_snapshot(given.chart))
-        is_it = jobs.c.key == key
+        work = {"of": tenant, "on": queue, "about": patient_key, "doing": pipeline}
         with self._database.reading() as connection:
-            job = _one(connection, is_it)
-        if job and job.state != "replaced" and not (job.state == "failed" and now - job.due_at >= COOL_OFF):
-            return job
-        owner = {"tenant": tenant, "patient_key": patient_key, "pipeline": pipeline}
-        waiting = (jobs.c.state == "queued") & (jobs.c.tenant == tenant) & (jobs.c.queue == queue)
-        same_patient = (jobs.c.patient_key == patient_key) & (jobs.c.pipeline == pipeline)
-        fresh = {
-            "state": "queued",
-            "attempts": 0,
-            "asked_at": now,
-            "due_at": now,
-            **pack(encode_job_input(given)),
-        }
-        fresh |= {"rung_at": None, "run_id": None, "error": None}
+            known = connection.execute(_BY_KEY, {"key": key}).first()
+            job = self._job(known) if known else None
+            if job and job.state != "replaced" and (job.state != "failed" or now - job.due_at < COOL_OFF):
+                return job
+            if self._is_full(connection, work):  # so that a full lane costs no write
+                return None
+        row = {"id": str(uuid.uuid4()), "tenant": tenant, "patient_key": patient_key, "pipeline": pipeline}
+        fresh = row | {"queue": queue, "key": key, "asked_at": now, "due_at": now} | _FRESH
+        packed = pack(msgspec.msgpack.encode(given))
         with self._database.writing() as connection:
-            if _count(connection, waiting, ~same_patient) >= self.limits.max_queued:
+            if pipeline == QUESTION and self._is_full(connection, work):
                 return None
-            if pipeline == QUESTION and _count(connection, waiting, same_patient) >= MOST_QUESTIONS:
-                return None
-            connection.execute(
-                self._database.insert(jobs)
-                .values(id=str(uuid.uuid4()), queue=queue, key=key, **owner, **fresh)
-                .on_conflict_do_update(
-                    index_elements=["key"],
-                    set_=fresh,
-                    where=(jobs.c.state == "replaced")
-                    | ((jobs.c.state == "failed") & (jobs.c.due_at <= now - COOL_OFF)),
-                )
-            )
+            self._key.refresh(connection)
+            sealed = JOB_INPUT.sealed(self._key, fresh, packed)
+            queued = connection.execute(self._queue, sealed | {"cooled": now - COOL_OFF}).first()
             if pipeline != QUESTION:
-                older = update(jobs).where(waiting, same_patient, ~is_it)
-                connection.execute(older.values(state="replaced", due_at=now, **_ENDED))
-            return _one(connection, is_it)
+                connection.execute(_REPLACE_OLDER, work | {"newer": key, "now": now})
+            return self._job(queued or connection.execute(_BY_KEY, {"key": key}).one())
 
     def get(self, tenant: str, job_id: str) -> Job | None:
-        with self._database.reading() as connection:
-            return (
-                _one(connection, jobs.c.tenant == tenant, jobs.c.id == job_id)
-                if job_id.isprintable()
-                else None
-            )
+        query = select(*_FIELDS).where(jobs.c.tenant == tenant, jobs.c.id == job_id)
+        return self._one(query) if job_id.isprintable() else None
 
     def last_done(self, tenant: str, pipeline: str, fhir_server: str, patient_id: str) -> Job | None:
         """Of this patient's finished jobs, the one asked for last."""
         patient_key = self._key.patient(tenant, fhir_server, patient_id)
-        whose = (jobs.c.tenant == tenant, jobs.c.patient_key == patient_key, jobs.c.pipeline == pipeline)
-        with self._database.reading() as connection:
-            return _one(connection, *whose, jobs.c.state == "done")
+        return self._one(_LAST_DONE, tenant=tenant, patient_key=patient_key, pipeline=pipeline)
 
     def questions(self, tenant: str, patient_key: str, limit: int) -> list[Job]:
         """The latest that were asked about a patient, newest first."""
-        whose = (jobs.c.tenant == tenant, jobs.c.patient_key == patient_key, jobs.c.pipeline == QUESTION)
-        query = select(*_JOB).where(*whose).order_by(jobs.c.asked_at.desc()).limit(limit)
+        query = _OF_PATIENT.where(jobs.c.pipeline == QUESTION).limit(limit)
         with self._database.reading() as connection:
-            return [Job._make(row) for row in connection.execute(query)]
+            rows = connection.execute(query, {"tenant": tenant, "patient_key": patient_key}).all()
+        return [self._job(row) for row in rows]
 
     def that_made(self, tenant: str, patient_key: str, run_id: str) -> Job | None:
-        whose = (jobs.c.tenant == tenant, jobs.c.patient_key == patient_key)
-        with self._database.reading() as connection:
-            return _one(connection, *whose, jobs.c.run_id == run_id)
+        return self._one(_OF_PATIENT.where(jobs.c.run_id == run_id), tenant=tenant, patient_key=patient_key)
 
     def input_of(self, job: Job) -> JobInput | None:
         """None once the job has ended."""
         with self._database.reading() as connection:
-            row = connection.execute(select(jobs.c.format, jobs.c.body).where(jobs.c.id == job.id)).first()
-        return decode_job_input(unpack(row.format, row.body)) if row and row.body else None
+            row = connection.execute(select(jobs).where(jobs.c.id == job.id)).first()
+        return JOB_INPUT.decode(self._key, row._mapping, JobInput) if row and row.body else None
 
     def due(self, queues: Collection[str], now: datetime, limit: int = 1) -> list[str]:
         """The ids of jobs that may start, questions first, and then the longest waiting."""
@@ -172,8 +172,10 @@ class JobStore:
         }
         statement = update(jobs).where(jobs.c.id == job_id, _is_due(now)).values(begun)
         with self._database.writing() as connection:
-            row = connection.execute(statement.returning(*_JOB, jobs.c.format, jobs.c.body)).first()
-        return Claim(Job._make(row[: len(_JOB)]), lease, row.format, row.body) if row else None
+            row = connection.execute(statement.returning(jobs)).first()
+        if row is None:
+            return None
+        return Claim(self._job(row), lease, lambda: JOB_INPUT.decode(self._key, row._mapping, JobInput))
 
     def renew(self, claim: Claim, now: datetime) -> None:
         with self._database.writing() as connection:
@@ -188,39 +190,52 @@ class JobStore:
             if connection.execute(
                 update(jobs).where(_holds(claim)).values(due_at=now + self._lease)
             ).rowcount:
-                connection.execute(job_steps.insert(), row | pack(line.encode()))
+                self._key.refresh(connection)
+                sealed = JOB_STEP.sealed(self._key, row, pack_evenly(line.encode()))
+                connection.execute(job_steps.insert(), sealed)
 
     def progress(self, job: Job) -> list[str]:
-        query = select(job_steps.c.format, job_steps.c.body).where(job_steps.c.job_id == job.id)
+        query = select(job_steps).where(job_steps.c.job_id == job.id).order_by(job_steps.c.number)
         with self._database.reading() as connection:
-            return [unpack(*row).decode() for row in connection.execute(query.order_by(job_steps.c.number))]
+            rows = connection.execute(query).mappings().all()
+        return [JOB_STEP.read(self._key, row).decode() for row in rows]
 
     def finish(self, claim: Claim, run: Assessment, now: datetime) -> bool:
-        """Store the run and end the job, together. False if the claim had lapsed: the run is then dropped."""
+        """Store the run and end the job, together.
+
+        False if the claim had lapsed, or the patient was erased meanwhile: the run is then dropped.
+        """
         error = next((item.reason for item in run.result.not_assessed if item.failed), None)
         if claim.job.pipeline == QUESTION and run.result.answer:  # a rule that failed costs no answer
             error = None
-        ended = {"state": "failed" if error else "done", "error": error, "run_id": run.id, "due_at": now}
+        ended = {"state": "failed" if error else "done", "run_id": run.id, "due_at": now} | _ENDED
+        prepared = self._runs.prepare(claim.job.tenant, run)
         with self._database.writing() as connection:
-            held = connection.execute(update(jobs).where(_holds(claim)).values(ended | _ENDED)).rowcount == 1
+            ended |= self._error(connection, claim.job, error)
+            held = connection.execute(update(jobs).where(_holds(claim)).values(ended)).rowcount == 1
             if held:
                 _clear_progress(connection, claim.job.id)
-                self._runs.save_in(connection, claim.job.tenant, run, now)
+                self._runs.save_in(connection, prepared, now)
         return held
 
     def give_back(self, claim: Claim, error: str, now: datetime) -> None:
         """End an attempt that failed."""
+        self._retry_or_fail(claim.job, _holds(claim), error, now)
+
+    def hand_back(self, claim: Claim, now: datetime) -> None:
+        """End an attempt because its worker is stopping. It does not count, and the job is due at once."""
+        again = {"state": "queued", "attempts": jobs.c.attempts - 1, "due_at": now, "lease": None}
         with self._database.writing() as connection:
-            self._retry_or_fail(connection, _holds(claim), claim.job.attempts, error, now)
+            if connection.execute(update(jobs).where(_holds(claim)).values(rung_at=None, **again)).rowcount:
+                _clear_progress(connection, claim.job.id)
 
     def sweep(self, now: datetime) -> int:
         """End the attempts whose worker has gone silent, and return their number."""
         lapsed = (jobs.c.state == "running") & (jobs.c.due_at < now)
         with self._database.reading() as connection:
-            found = connection.execute(select(jobs.c.lease, jobs.c.attempts).where(lapsed)).all()
-        for lease, attempts in found:
-            with self._database.writing() as connection:
-                self._retry_or_fail(connection, lapsed & (jobs.c.lease == lease), attempts, CRASHED, now)
+            found = connection.execute(select(*_FIELDS).where(lapsed)).all()
+        for row in found:
+            self._retry_or_fail(self._job(row), lapsed & (jobs.c.lease == row.lease), CRASHED, now)
         return len(found)
 
     def to_ring(self, queue: str, rung_before: datetime, now: datetime) -> list[str]:
@@ -234,11 +249,9 @@ class JobStore:
         with self._database.writing() as connection:
             connection.execute(update(jobs).where(jobs.c.id.in_(job_ids), _is_due(now)).values(rung_at=now))
 
-    def _retry_or_fail(
-        self, connection: Connection, which: ColumnElement[bool], attempts: int, error: str, now: datetime
-    ) -> None:
-        if attempts < self.limits.max_attempts:
-            pause = timedelta(seconds=min(self.limits.retry_seconds * 4 ** min(attempts - 1, 10), 3600))
+    def _retry_or_fail(self, job: Job, held: ColumnElement[bool], error: str, now: datetime) -> None:
+        if job.attempts < self.limits.max_attempts:
+            pause = timedelta(seconds=min(self.limits.retry_seconds * 4 ** min(job.attempts - 1, 10), 3600))
             changes: dict[str, Any] = {
                 "state": "queued",
                 "due_at": now + pause,
@@ -247,9 +260,35 @@ class JobStore:
             }
         else:
             changes = {"state": "failed", "due_at": now, **_ENDED}
-        ended = update(jobs).where(which).values(error=error, **changes).returning(jobs.c.id)
-        for job_id in connection.scalars(ended).all():
-            _clear_progress(connection, job_id)
+        with self._database.writing() as connection:
+            changes |= self._error(connection, job, error)
+            if connection.execute(update(jobs).where(held).values(changes)).rowcount:
+                _clear_progress(connection, job.id)
+
+    def _is_full(self, connection: Connection, work: dict[str, str]) -> bool:
+        """Hooks that ask in the same instant may each add one beyond `max_queued`."""
+        others, own = connection.execute(_COUNTS, work).one()
+        return bool(others >= self.limits.max_queued or (work["doing"] == QUESTION and own >= MOST_QUESTIONS))
+
+    def _error(self, connection: Connection, job: Job, error: str | None) -> dict[str, Any]:
+        """The columns that hold it."""
+        if error is None:
+            return {"error_format": None, "error_body": None}
+        self._key.refresh(connection)
+        return JOB_ERROR.seal(self._key, job._asdict(), pack_evenly(error.encode()))
+
+    def _one(self, query: Select[Any], **values: str) -> Job | None:
+        with self._database.reading() as connection:
+            row = connection.execute(query, values).first()
+        return self._job(row) if row else None
+
+    def _job(self, row: Row[Any]) -> Job:
+        fields = row._mapping
+        try:
+            error = JOB_ERROR.read(self._key, fields).decode() if row.error_body else None
+        except Unreadable:
+            error = "The reason cannot be read."
+        return Job._make(error if name == "error" else fields[name] for name in Job._fields)
 
 
 def backlog(database: Database, now: datetime) -> dict[str, tuple[int, timedelta]]:
@@ -258,17 +297,6 @@ def backlog(database: Database, now: datetime) -> dict[str, tuple[int, timedelta
     with database.reading() as connection:
         rows = connection.execute(query.group_by(jobs.c.queue))
         return {queue: (count, now - since) for queue, count, since in rows}
-
-
-def _one(connection: Connection, *conditions: ColumnElement[bool]) -> Job | None:
-    row = connection.execute(
-        select(*_JOB).where(*conditions).order_by(jobs.c.asked_at.desc()).limit(1)
-    ).first()
-    return Job._make(row) if row else None
-
-
-def _count(connection: Connection, *conditions: ColumnElement[bool]) -> int:
-    return connection.execute(select(func.count()).where(*conditions)).scalar_one()
 
 
 def _clear_progress(connection: Connection, job_id: str) -> None:

@@ -7,9 +7,9 @@ from msgspec import Struct
 from sqlalchemy import delete, select
 
 from cds_service.store.database import Database
-from cds_service.store.formats import FORMAT
 from cds_service.store.keys import RecordKey
 from cds_service.store.schema import launches
+from cds_service.store.sealing import FORMAT
 
 
 class Launch(Struct, frozen=True):

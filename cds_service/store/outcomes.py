@@ -11,14 +11,15 @@ from sqlalchemy import Connection, bindparam, delete, select
 
 from agents.evaluation.monitoring.joining import Outcome
 from cds_service.store.database import Database
-from cds_service.store.formats import pack, unpack
+from cds_service.store.formats import pack_evenly
 from cds_service.store.keys import RecordKey
 from cds_service.store.schema import outcomes
+from cds_service.store.sealing import OUTCOME
 
 Saved = Literal["added", "corrected", "unchanged"]
 
 _WHOSE = (outcomes.c.tenant == bindparam("tenant"), outcomes.c.patient_key == bindparam("patient_key"))
-_ALL = select(outcomes.c.received_at, outcomes.c.format, outcomes.c.body).where(*_WHOSE)
+_ALL = select(outcomes).where(*_WHOSE)
 _WHICH = outcomes.c.digest == bindparam("digest")
 _ONE = _ALL.where(_WHICH)
 _BATCH = 500
@@ -41,14 +42,16 @@ class OutcomeStore:
         pairs = list(given)
         for start in range(0, len(pairs), _BATCH):
             with self._database.writing() as connection:
+                self._key.refresh(connection)
                 for patient_key, outcome in pairs[start : start + _BATCH]:
                     row = self._row(tenant, patient_key, outcome.model, outcome.stay)
                     encoded = msgspec.msgpack.encode(outcome)
                     old = connection.execute(_ONE, row).first()
-                    if old and unpack(old.format, old.body) == encoded:
+                    if old and OUTCOME.read(self._key, old._mapping) == encoded:
                         counts["unchanged"] += 1
                     else:
-                        connection.execute(self._put, row | {"received_at": now} | pack(encoded))
+                        row["received_at"] = now
+                        connection.execute(self._put, OUTCOME.sealed(self._key, row, pack_evenly(encoded)))
                         counts["corrected" if old else "added"] += 1
         return counts
 
@@ -65,8 +68,8 @@ class OutcomeStore:
         """Raises Unreadable."""
         rows = connection.execute(_ALL, {"tenant": tenant, "patient_key": patient_key})
         return [
-            replace(msgspec.msgpack.decode(unpack(format, body), type=Outcome), received=received)
-            for received, format, body in rows
+            replace(OUTCOME.decode(self._key, row._mapping, Outcome), received=row.received_at)
+            for row in rows.all()
         ]
 
     def _row(self, tenant: str, patient_key: str, model: str, stay: tuple[str, ...]) -> dict[str, object]:

@@ -1,45 +1,42 @@
-"""Runs: a header that never changes, chained to the one before, and content that can be erased."""
+"""Runs: a header that never changes, chained to the entry before, and content that can be erased."""
 
 import json
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, bindparam, select, update
+from sqlalchemy import Connection, Select, bindparam, select
 
+from agents.core.pipeline import Result
 from cds_service.assessment import Assessment
 from cds_service.store.cards import CardStore
+from cds_service.store.chain import Chains, Header
 from cds_service.store.database import Database
-from cds_service.store.formats import Unreadable, decode_run, encode_content, encode_snapshot, pack, unpack
+from cds_service.store.formats import (
+    Unreadable,
+    decode_result,
+    decode_run,
+    digested,
+    encode_content,
+    encode_snapshot,
+    pack,
+    unpack,
+)
 from cds_service.store.keys import RecordKey
-from cds_service.store.schema import chains, run_contents, run_headers, snapshots
-from fhir_adapter.times import format_time
+from cds_service.store.schema import cards, patient_links, run_contents, run_headers, snapshots
+from cds_service.store.sealing import CARD, CONTENT, SNAPSHOT, Fields
 
-_SNAPSHOT = select(snapshots.c.format, snapshots.c.body).where(
+__all__ = ["Header", "Prepared", "RunStore", "StoredRun", "checked_content", "checked_snapshot", "link_rows"]
+
+_CONTENT = select(run_contents).where(run_contents.c.run_id == bindparam("id"))
+_SNAPSHOT = select(snapshots).where(
     snapshots.c.tenant == bindparam("tenant"),
     snapshots.c.patient_key == bindparam("patient_key"),
     snapshots.c.digest == bindparam("digest"),
 )
-_HAS_SNAPSHOT = _SNAPSHOT.with_only_columns(snapshots.c.format)
-_END_CHAIN = update(chains).where(chains.c.tenant == bindparam("name")).values(digest=bindparam("end"))
-
-
-class Header(NamedTuple):
-    id: str
-    tenant: str
-    sequence: int
-    patient_key: str
-    pipeline: str
-    sealed_at: datetime
-    versions: str
-    """A JSON object."""
-    key_number: int
-    content_digest: str
-    chain_digest: str = ""
-
-    def chained_to(self, previous: str, key: RecordKey) -> str:
-        """The digest of this header and, through the one before, of all the tenant's earlier ones."""
-        fields = (format_time(value) if isinstance(value, datetime) else value for value in self[:-1])
-        return key.digest("header", previous, *fields)
+_CONTENT_AND_DIGEST = _CONTENT.add_columns(run_headers.c.content_digest).where(
+    run_headers.c.id == run_contents.c.run_id, run_headers.c.tenant == bindparam("tenant")
+)
 
 
 class StoredRun(NamedTuple):
@@ -48,52 +45,93 @@ class StoredRun(NamedTuple):
     """None once its content has been erased."""
 
 
+class Prepared(NamedTuple):
+    """A run, compressed and not yet encrypted. It can be passed between processes."""
+
+    id: str
+    tenant: str
+    patient_key: str
+    pipeline: str
+    versions: str
+    snapshot: bytes
+    snapshot_digest: str
+    content: bytes
+    content_digest: str
+    cards: list[tuple[dict[str, Any], bytes]]
+    links: list[dict[str, Any]]
+
+
 class RunStore:
-    def __init__(self, database: Database, key: RecordKey, cards: CardStore) -> None:
-        self._database, self._key, self._cards = database, key, cards
-        self._add_snapshot = database.insert(snapshots).on_conflict_do_nothing()
-        self._take_next_place = (
-            database.insert(chains)
-            .on_conflict_do_update(index_elements=["tenant"], set_={"sequence": chains.c.sequence + 1})
-            .returning(chains.c.sequence, chains.c.digest)
-        )
+    def __init__(self, database: Database, key: RecordKey, chains: Chains, cards: CardStore) -> None:
+        self._database, self._key, self._chains, self._cards = database, key, chains, cards
 
     def save(self, tenant: str, run: Assessment, now: datetime) -> None:
         """Store a run whole, or not at all. It is on disk when this returns. Raises StoreUnavailable."""
-        with self._database.writing() as connection:
-            self.save_in(connection, tenant, run, now)
+        self.save_prepared([self.prepare(tenant, run)], now)
 
-    def save_in(self, connection: Connection, tenant: str, run: Assessment, now: datetime) -> None:
-        """Like `save`, as part of the caller's transaction."""
-        key = self._key
-        patient_key = key.patient(tenant, run.caller.fhir_server, run.chart.patient.id)
-        owner = {"tenant": tenant, "patient_key": patient_key}
-        snapshot, content = encode_snapshot(run.chart), encode_content(run)
+    def prepare(self, tenant: str, run: Assessment) -> Prepared:
+        """All of `save` that needs neither the database nor a lock."""
+        key, server, patient = self._key, run.caller.fhir_server, run.chart.patient
+        patient_key = key.patient(tenant, server, patient.id)
+        snapshot, content = pack(encode_snapshot(run.chart)), pack(encode_content(run))
         snapshot_digest = key.digest("snapshot", patient_key, snapshot)
-        snapshot_id = owner | {"digest": snapshot_digest}
-        if connection.scalar(_HAS_SNAPSHOT, snapshot_id) is None:
-            connection.execute(self._add_snapshot, snapshot_id | pack(snapshot))
-        content_row = owner | {"run_id": run.id, "snapshot_digest": snapshot_digest} | pack(content)
-        connection.execute(run_contents.insert(), content_row)
-        self._cards.save(connection, tenant, patient_key, run)
-        # Last, because it holds up the tenant's other writers until the commit.
-        first = {"tenant": tenant, "sequence": 1, "digest": ""}
-        sequence, previous = connection.execute(self._take_next_place, first).one()
-        versions = json.dumps(run.result.versions, sort_keys=True)
-        digest = key.digest("content", snapshot_digest, content)
-        header = Header(
-            run.id, tenant, sequence, patient_key, run.pipeline, now, versions, key.number, digest
+        return Prepared(
+            run.id,
+            tenant,
+            patient_key,
+            run.pipeline,
+            json.dumps(run.result.versions, sort_keys=True, separators=(",", ":")),
+            snapshot,
+            snapshot_digest,
+            content,
+            key.digest("content", snapshot_digest, content),
+            self._cards.rows_of(tenant, patient_key, run),
+            link_rows(key, tenant, server, patient.id, patient.linked_ids),
         )
-        header = header._replace(chain_digest=header.chained_to(previous, key))
-        connection.execute(run_headers.insert(), header._asdict())
-        connection.execute(_END_CHAIN, {"name": tenant, "end": header.chain_digest})
+
+    def save_prepared(self, prepared: Sequence[Prepared], now: datetime) -> None:
+        """In one transaction, and in this order."""
+        with self._database.writing() as connection:
+            for run in prepared:
+                self.save_in(connection, run, now)
+
+    def save_in(self, connection: Connection, run: Prepared, now: datetime) -> None:
+        """As part of the caller's transaction."""
+        key, owner = self._key, {"tenant": run.tenant, "patient_key": run.patient_key}
+        content_row = owner | {"run_id": run.id, "snapshot_digest": run.snapshot_digest, "at": now}
+        with self._chains.extending(connection, run.tenant) as chain:
+            chain.add(snapshots, SNAPSHOT.sealed(key, owner | {"digest": run.snapshot_digest}, run.snapshot))
+            chain.add(run_contents, CONTENT.sealed(key, content_row, run.content))
+            for row, told in run.cards:
+                chain.add(cards, CARD.sealed(key, row, told))
+            for row in run.links:
+                chain.add(patient_links, row)
+            chain.add_run(run.id, run.patient_key, run.pipeline, now, run.versions, run.content_digest)
 
     def load(self, tenant: str, run_id: str) -> StoredRun | None:
         """A tenant's run; None if it has none of that id. Raises Unreadable if the content was changed."""
         if (header := self.header(tenant, run_id)) is None:
             return None
         with self._database.reading() as connection:
-            return StoredRun(header, self._content(connection, header))
+            packed = self.packed(connection, header)
+        return StoredRun(header, packed and decode_run(run_id, header.pipeline, *map(unpack, packed)))
+
+    def result(self, tenant: str, run_id: str) -> Result | None:
+        """Without its chart, which is most of a run. None if it has been erased. Raises Unreadable."""
+        with self._database.reading() as connection:
+            row = connection.execute(_CONTENT_AND_DIGEST, {"id": run_id, "tenant": tenant}).mappings().first()
+        return decode_result(unpack(checked_content(self._key, row, row["content_digest"]))) if row else None
+
+    def packed(self, connection: Connection, header: Header) -> tuple[bytes, bytes] | None:
+        """The content and the snapshot, checked against the header; None if erased. Raises Unreadable."""
+        if (row := connection.execute(_CONTENT, {"id": header.id}).mappings().first()) is None:
+            return None
+        content = checked_content(self._key, row, header.content_digest)
+        which = {"tenant": header.tenant, "patient_key": header.patient_key, "digest": row["snapshot_digest"]}
+        snapshot = connection.execute(_SNAPSHOT, which).mappings().first()
+        if snapshot is None and connection.execute(_CONTENT, {"id": header.id}).first() is None:
+            return None  # erased between the two queries
+        return content, checked_snapshot(self._key, snapshot)
 
     def header(self, tenant: str, run_id: str) -> Header | None:
         if not run_id.isprintable():
@@ -118,22 +156,32 @@ class RunStore:
         with self._database.reading() as connection:
             return [Header._make(row) for row in connection.execute(query)]
 
-    def _content(self, connection: Connection, header: Header) -> Assessment | None:
-        stored: Row[Any] | None = connection.execute(
-            select(run_contents).where(run_contents.c.run_id == header.id)
-        ).first()
-        if stored is None:
-            return None
-        owner = {"tenant": header.tenant, "patient_key": header.patient_key}
-        stored_snapshot = connection.execute(_SNAPSHOT, owner | {"digest": stored.snapshot_digest}).first()
-        if stored_snapshot is None:
-            raise Unreadable("Its chart is missing.")
-        content, snapshot = unpack(stored.format, stored.body), unpack(*stored_snapshot)
-        snapshot_digest = self._key.digest("snapshot", header.patient_key, snapshot)
-        if self._key.digest("content", snapshot_digest, content) != header.content_digest:
-            raise Unreadable("Its content does not match its header's digest: it has been changed.")
-        return decode_run(header.id, header.pipeline, content, snapshot)
+
+def checked_content(key: RecordKey, row: Fields, content_digest: str) -> bytes:
+    """Still packed. Raises Unreadable."""
+    packed = CONTENT.open(key, row)
+    if key.digest("content", row["snapshot_digest"], digested(packed)) != content_digest:
+        raise Unreadable("Its content does not match its header's digest: it has been changed.")
+    return packed
+
+
+def checked_snapshot(key: RecordKey, row: Fields | None) -> bytes:
+    """Still packed. Raises Unreadable."""
+    if row is None:
+        raise Unreadable("Its chart is missing.")
+    packed = SNAPSHOT.open(key, row)
+    if key.digest("snapshot", row["patient_key"], digested(packed)) != row["digest"]:
+        raise Unreadable("Its chart does not match its digest: it has been changed.")
+    return packed
+
+
+def link_rows(
+    key: RecordKey, tenant: str, server: str, patient_id: str, linked_ids: Iterable[str]
+) -> list[dict[str, Any]]:
+    """So that erasing either of two merged records finds the other."""
+    owner = {"tenant": tenant, "patient_key": key.patient(tenant, server, patient_id)}
+    return [owner | {"other_key": key.patient(tenant, server, other)} for other in linked_ids]
 
 
 def _headers(tenant: str) -> Select[Any]:
-    return select(*(run_headers.c[name] for name in Header._fields)).where(run_headers.c.tenant == tenant)
+    return select(run_headers).where(run_headers.c.tenant == tenant)

@@ -38,23 +38,27 @@ class Instant(TypeDecorator[datetime]):
 
 metadata = MetaData()
 
+# One row. `ring` holds the working keys, encrypted under the record key, which is never in the database.
 record_keys = Table(
     "record_keys",
     metadata,
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("fingerprint", String(64), nullable=False),
+    Column("ring", LargeBinary),
 )
 
-# The end of each tenant's chain. Its row is the lock that puts the tenant's runs in order.
+# The end of each tenant's chain. Its row is the lock that puts the tenant's entries in order.
 chains = Table(
     "chains",
     metadata,
     Column("tenant", String(64), primary_key=True),
     Column("sequence", BigInteger, nullable=False),
     Column("digest", String(64), nullable=False),
+    Column("key_number", Integer, nullable=False, server_default="1"),
+    Column("seal", String(64), nullable=False, server_default=""),
 )
 
-# Headers never change and hold nothing clinical.
+# Headers and events are the entries of the chain, and share its sequence. They never change.
 run_headers = Table(
     "run_headers",
     metadata,
@@ -72,7 +76,24 @@ run_headers = Table(
     Index("run_headers_by_patient", "tenant", "patient_key"),
 )
 
-# Everything below that is about a patient carries the tenant and the patient key, and can be erased.
+events = Table(
+    "events",
+    metadata,
+    Column("id", String(36), nullable=False),
+    Column("tenant", String(64), primary_key=True),
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("patient_key", String(64), nullable=False),
+    Column("kind", String(16), nullable=False),
+    Column("sealed_at", Instant, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("key_number", Integer, nullable=False),
+    Column("content_digest", String(64), nullable=False),
+    Column("chain_digest", String(64), nullable=False),
+    Index("events_by_kind", "tenant", "kind", "patient_key"),
+)
+
+# Everything below that is about a patient carries the tenant and the patient key. Its body is encrypted
+# as sealing.py says, and it is erased and expires as removal.py says.
 snapshots = Table(
     "snapshots",
     metadata,
@@ -92,7 +113,19 @@ run_contents = Table(
     Column("snapshot_digest", String(64), nullable=False),
     Column("format", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Column("at", Instant),
     Index("run_contents_by_patient", "tenant", "patient_key"),
+    Index("run_contents_by_time", "tenant", "at"),
+)
+
+# A stored chart of `patient_key` named `other_key` as the same person.
+patient_links = Table(
+    "patient_links",
+    metadata,
+    Column("tenant", String(64), primary_key=True),
+    Column("patient_key", String(64), primary_key=True),
+    Column("other_key", String(64), primary_key=True),
+    Index("patient_links_by_other", "tenant", "other_key"),
 )
 
 cards = Table(
@@ -103,10 +136,10 @@ cards = Table(
     Column("patient_key", String(64), nullable=False),
     Column("user_key", String(64)),
     Column("run_id", String(36), ForeignKey("run_contents.run_id", ondelete="CASCADE"), nullable=False),
-    Column("finding_id", String(64), nullable=False),
-    Column("occurrence", String(32)),
-    Column("severity", String(8), nullable=False),
-    Column("grade", BigInteger, nullable=False),
+    # A keyed digest, the same for cards that told one user the same about one patient.
+    Column("told", String(36), nullable=False, server_default=""),
+    Column("format", Integer, nullable=False, server_default="1"),
+    Column("body", LargeBinary),
     # False for a finding that had no card, and has a row only to hold feedback given in the app.
     Column("shown", Boolean, nullable=False, server_default=true()),
     Index("cards_by_patient_and_user", "tenant", "patient_key", "user_key"),
@@ -120,10 +153,12 @@ feedback = Table(
     Column("digest", String(64), primary_key=True),
     Column("tenant", String(64), nullable=False),
     Column("patient_key", String(64), nullable=False),
-    Column("outcome", String(16), nullable=False),
     Column("received_at", Instant, nullable=False),
+    # Of its event; 0 if it is older than events.
+    Column("sequence", BigInteger, nullable=False, server_default="0"),
     Column("format", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Index("feedback_by_patient", "tenant", "patient_key"),
 )
 
 # `body` is the job's input. It is cleared when the job ends: the run's own snapshot then holds the chart.
@@ -143,12 +178,14 @@ jobs = Table(
     Column("due_at", Instant, nullable=False),
     Column("rung_at", Instant),
     Column("run_id", String(36)),
-    Column("error", Text),
+    Column("error_format", Integer),
+    Column("error_body", LargeBinary),
     Column("format", Integer),
     Column("body", LargeBinary),
     UniqueConstraint("key", name="jobs_once"),
     Index("jobs_by_patient", "tenant", "patient_key", "pipeline"),
     Index("jobs_by_state", "state", "queue", "due_at"),
+    Index("jobs_by_time", "tenant", "asked_at"),
 )
 
 # The steps of a job under way, so that the app can show its progress.
@@ -163,7 +200,7 @@ job_steps = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
-# SMART launches. `body` is encrypted, and the row is deleted soon after it expires.
+# SMART launches. Only a launch's browser can open its `body`. The row is deleted soon after it expires.
 launches = Table(
     "launches",
     metadata,
@@ -188,6 +225,7 @@ views = Table(
     Column("format", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Index("views_by_patient", "tenant", "patient_key"),
+    Index("views_by_time", "tenant", "at"),
 )
 
 # What became of patients, as the site reported it later.

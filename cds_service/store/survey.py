@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, bindparam, exists, select
 
 from agents.core.context import Site
 from agents.core.finding import Finding
 from cds_service.assessment import Caller
 from cds_service.hooks.policy import Withheld
+from cds_service.store.cards import WITH_ANSWERS, read_cards
 from cds_service.store.formats import Unreadable, unpack
 from cds_service.store.keys import RecordKey
-from cds_service.store.schema import cards, chains, feedback, run_contents, run_headers, snapshots
+from cds_service.store.runs import checked_content, checked_snapshot
+from cds_service.store.schema import cards, chains, run_contents, run_headers, snapshots
+from cds_service.store.sealing import SNAPSHOT
 from fhir_adapter.chart import Chart
 from fhir_adapter.codes import Code
 
@@ -34,19 +37,13 @@ _RUNS = (
     .where(*_OWN)
     .order_by(_HEADER.sequence + 0)  # or SQLite walks the whole tenant by sequence, for each patient
 )
-_CONTENT = select(run_contents.c.snapshot_digest, run_contents.c.format, run_contents.c.body).where(
-    run_contents.c.run_id == bindparam("id")
-)
-_SNAPSHOTS = select(snapshots.c.format, snapshots.c.body).where(
+_CONTENT = select(run_contents).where(run_contents.c.run_id == bindparam("id"))
+_SNAPSHOTS = select(snapshots).where(
     snapshots.c.tenant == bindparam("tenant"), snapshots.c.patient_key == bindparam("patient_key")
 )
 _SNAPSHOT = _SNAPSHOTS.where(snapshots.c.digest == bindparam("digest"))
-_CARDS = (
-    select(cards.c.uuid, cards.c.run_id, cards.c.finding_id, cards.c.user_key, cards.c.occurrence)
-    .add_columns(cards.c.shown, feedback.c.outcome, feedback.c.format, feedback.c.body)
-    .select_from(cards.outerjoin(feedback))
-    .where(cards.c.tenant == bindparam("tenant"), cards.c.patient_key == bindparam("patient_key"))
-    .order_by(feedback.c.received_at)
+_CARDS = WITH_ANSWERS.where(
+    cards.c.tenant == bindparam("tenant"), cards.c.patient_key == bindparam("patient_key")
 )
 
 
@@ -87,10 +84,6 @@ class CardRow(NamedTuple):
     reason: Code | None
 
 
-class _Answer(Struct):
-    reason: Code | None = None
-
-
 class _Patient(Struct):
     id: str
 
@@ -100,7 +93,8 @@ class _Whose(Struct):
 
 
 def tenants_with_runs(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(chains.c.tenant).order_by(chains.c.tenant)))
+    has_runs = exists().where(_HEADER.tenant == chains.c.tenant)
+    return list(connection.scalars(select(chains.c.tenant).where(has_runs).order_by(chains.c.tenant)))
 
 
 class Survey:
@@ -125,33 +119,37 @@ class Survey:
         """With its snapshot's digest; None if it has been erased. Raises Unreadable."""
         if (row := self._connection.execute(_CONTENT, {"id": run.id}).first()) is None:
             return None
-        content = unpack(row.format, row.body)
-        if self._key.digest("content", row.snapshot_digest, content) != run.content_digest:
-            raise Unreadable("Its content does not match its header's digest: it has been changed.")
+        content = unpack(checked_content(self._key, row._mapping, run.content_digest))
         return msgspec.msgpack.decode(content, type=Brief), row.snapshot_digest
 
     def chart(self, patient_key: str, digest: str, as_of: datetime) -> Chart:
         """Raises Unreadable."""
         row = self._connection.execute(_SNAPSHOT, self._whose(patient_key) | {"digest": digest}).first()
-        if row is None or self._key.digest("snapshot", patient_key, snapshot := unpack(*row)) != digest:
-            raise Unreadable("Its chart is missing or has been changed.")
+        snapshot = unpack(checked_snapshot(self._key, row._mapping if row else None))
         return replace(msgspec.msgpack.decode(snapshot, type=Chart), as_of=as_of)
 
     def patient_id(self, patient_key: str) -> str | None:
         row = self._connection.execute(_SNAPSHOTS.limit(1), self._whose(patient_key)).first()
         try:
-            return msgspec.msgpack.decode(unpack(*row), type=_Whose).patient.id if row else None
+            return SNAPSHOT.decode(self._key, row._mapping, _Whose).patient.id if row else None
         except Unreadable:
             return None
 
     def cards(self, patient_key: str) -> list[CardRow]:
         """A card's last answer comes last. Raises Unreadable."""
-        return [_card(row) for row in self._connection.execute(_CARDS, self._whose(patient_key))]
+        return [
+            CardRow(
+                card.uuid,
+                card.run_id,
+                card.told.finding_id,
+                card.user_key,
+                card.told.occurrence,
+                card.shown,
+                card.answer.outcome if card.answer else None,
+                card.answer.reason if card.answer else None,
+            )
+            for card in read_cards(self._connection, self._key, _CARDS, self._whose(patient_key))
+        ]
 
     def _whose(self, patient_key: str) -> dict[str, str]:
         return {"tenant": self._tenant, "patient_key": patient_key}
-
-
-def _card(row: Row[Any]) -> CardRow:
-    reason = row.body and msgspec.msgpack.decode(unpack(row.format, row.body), type=_Answer).reason
-    return CardRow._make((*row[:-2], reason or None))

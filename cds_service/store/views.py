@@ -7,11 +7,13 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import select
 
+from cds_service.store.chain import Chains
 from cds_service.store.database import Database
-from cds_service.store.formats import pack, unpack
+from cds_service.store.formats import pack_evenly
 from cds_service.store.keys import RecordKey
 from cds_service.store.launches import Launch
 from cds_service.store.schema import views
+from cds_service.store.sealing import VIEW
 
 
 class View(Struct, frozen=True, omit_defaults=True):
@@ -26,26 +28,26 @@ class View(Struct, frozen=True, omit_defaults=True):
 
 
 class ViewStore:
-    def __init__(self, database: Database, key: RecordKey) -> None:
-        self._database, self._key = database, key
+    def __init__(self, database: Database, key: RecordKey, chains: Chains) -> None:
+        self._database, self._key, self._chains = database, key, chains
 
     def save(self, launch: Launch, view: View) -> None:
         """It is on disk when this returns. Raises StoreUnavailable."""
-        row = {
-            "id": str(uuid.uuid4()),
-            "tenant": launch.tenant,
-            "patient_key": self._key.patient(launch.tenant, launch.fhir_server, launch.patient_id),
-            "run_id": view.trajectory,
-            "at": view.at,
-        }
-        with self._database.writing() as connection:
-            connection.execute(views.insert(), row | pack(msgspec.msgpack.encode(view)))
+        view_id, tenant = str(uuid.uuid4()), launch.tenant
+        patient_key = self._key.patient(tenant, launch.fhir_server, launch.patient_id)
+        row = {"id": view_id, "tenant": tenant, "patient_key": patient_key}
+        packed = pack_evenly(msgspec.msgpack.encode(view))
+        with self._database.writing() as connection, self._chains.extending(connection, tenant) as chain:
+            chain.add(views, VIEW.sealed(self._key, row | {"run_id": view.trajectory, "at": view.at}, packed))
+            chain.add_event(
+                "view", view.at, patient_key, self._key.digest("view", view_id, packed), id=view_id
+            )
 
     def latest(self, tenant: str, limit: int, patient: tuple[str, str] | None = None) -> list[View]:
         """Newest first. `patient` is a FHIR server and an id."""
-        query = select(views.c.format, views.c.body).where(views.c.tenant == tenant)
+        query = select(views).where(views.c.tenant == tenant)
         if patient:
             query = query.where(views.c.patient_key == self._key.patient(tenant, *patient))
         with self._database.reading() as connection:
             rows = connection.execute(query.order_by(views.c.at.desc()).limit(limit))
-            return [msgspec.msgpack.decode(unpack(*row), type=View) for row in rows]
+            return [VIEW.decode(self._key, row, View) for row in rows.mappings().all()]

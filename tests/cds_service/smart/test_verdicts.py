@@ -2,11 +2,11 @@ from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
-from sqlalchemy import select
 
 from cds_service.cli import main
 from cds_service.settings import Settings
-from cds_service.store import migrate, schema
+from cds_service.store import migrate
+from cds_service.store.cards import WITH_ANSWERS, read_cards
 from cds_service.store.database import Database
 from tests.builders import ago, observation
 from tests.launches import launched
@@ -20,9 +20,10 @@ def judge(clinic, page, outcome, **form):
 
 
 def rows(clinic):
-    query = select(schema.cards.c.uuid, schema.cards.c.shown, schema.feedback.c.outcome)
-    with clinic.service.store.database.reading() as connection:
-        return connection.execute(query.select_from(schema.feedback.join(schema.cards))).all()
+    store = clinic.service.store
+    with store.database.reading() as connection:
+        cards = read_cards(connection, store.key, WITH_ANSWERS, {})
+        return [(card.uuid, card.shown, card.answer.outcome) for card in cards if card.answer]
 
 
 def test_a_verdict_on_a_finding_with_no_card_uses_up_no_interruption(open_clinic, database_url):
@@ -44,7 +45,7 @@ def test_a_verdict_joins_the_users_own_card_quiets_nothing_and_can_be_changed(op
     page = f"/runs/{about(card)['trajectory']}/findings/0"
     judge(clinic, page, "disagreed", comment="No")
     judge(clinic, page, "agreed", comment="No")
-    assert rows(clinic) == [(card["uuid"], True, "agreed")]
+    assert rows(clinic) == [(card["uuid"], True, "disagreed"), (card["uuid"], True, "agreed")]
     assert "You agreed" in clinic.text(page)
     assert len(clinic.cards()) == 1
     clinic.service.answer(card)

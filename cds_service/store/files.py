@@ -1,0 +1,50 @@
+"""The database's own files: copying them, and clearing them of what was deleted."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from sqlalchemy import text
+
+from cds_service.store.database import Database
+from cds_service.store.schema import metadata
+
+__all__ = ["back_up", "empty_log", "rewrite"]
+
+_TRIES = 50
+
+
+def empty_log(database: Database) -> bool:
+    """SQLite zeroes what is deleted, but its log keeps the pages as they were. False if a reader holds it."""
+    if not database.is_sqlite:
+        return True
+    with database.reading() as connection:
+        wait = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+        # It holds up writers while it waits for readers, so it waits in short turns.
+        connection.exec_driver_sql("PRAGMA busy_timeout = 20")
+        try:
+            for _ in range(_TRIES):
+                if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    return True
+                time.sleep(0.02)
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {wait}")
+    return False
+
+
+def rewrite(database: Database) -> bool:
+    """Build the files anew, without any old version of a row. Writers wait meanwhile. As `empty_log`."""
+    with database.reading() as connection:
+        tables = ", ".join(metadata.tables)
+        connection.exec_driver_sql("VACUUM" if database.is_sqlite else f"VACUUM FULL {tables}")
+    return empty_log(database)
+
+
+def back_up(database: Database, path: Path) -> None:
+    """Copy an SQLite database as of one instant, while it is in use. Raises OSError, also if `path` exists."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
+        with database.reading() as connection:
+            connection.execute(text("VACUUM INTO :path"), {"path": os.path.abspath(draft.name)})
+        os.fsync(draft.fileno())
+        os.link(draft.name, path)

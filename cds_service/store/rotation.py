@@ -1,0 +1,176 @@
+"""Moving to a new key, and encrypting what an older key or format left."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection, LargeBinary, bindparam, func, select, tuple_, update
+
+from agents.core.errors import BadSetting
+from cds_service.assessment import Caller
+from cds_service.settings import Settings
+from cds_service.store import schema
+from cds_service.store.chain import Chains
+from cds_service.store.database import Database
+from cds_service.store.formats import Unreadable
+from cds_service.store.keys import RecordKey, key_files, key_number_in, read_or_create
+from cds_service.store.runs import link_rows
+from cds_service.store.sealing import ALL_SEALED, CONTENT, FORMAT, SNAPSHOT, Sealed
+
+__all__ = ["Resealed", "adopt", "begin_rotation", "reseal", "retire_key_file"]
+
+_PAGE = 100
+_PAUSE_SECONDS = 0.02
+"""Between batches, so that another process gets its turn at SQLite's one lock."""
+
+
+class Resealed(NamedTuple):
+    done: int
+    damaged: int
+    """Bodies that would not open, and were left as they were."""
+
+
+def begin_rotation(
+    database: Database, key: RecordKey, chains: Chains, settings: Settings, now: datetime
+) -> bool:
+    """Put the ring under the next record key, with a new working key. False if that was done before.
+
+    From here on the old record key unlocks nothing in this database. Raises BadSetting.
+    """
+    if settings.next_record_key:
+        secret = settings.next_record_key.get_secret_value().strip()
+    elif settings.record_key:
+        raise BadSetting(
+            "record_key is a setting here, so give every process the new key as next_record_key."
+        )
+    else:
+        secret = read_or_create(key_files(settings)[1])
+    if settings.record_key and secret == settings.record_key.get_secret_value().strip():
+        raise BadSetting("next_record_key is the same as record_key. Make a new one: openssl rand -hex 32")
+    with database.writing() as connection:
+        key.reload(connection, lock=True)
+        if key.secret == secret:
+            return False
+        ends = [chains.trusted(chains.lock(connection, name), key.number) for name in key.ring.tenants]
+        key.store(connection, replace(key.ring, working=(*key.ring.working, secrets.token_bytes(32))), secret)
+        for end in ends:  # this entry fixes all before it, whoever may come to hold the old key
+            with chains.extending_from(connection, end) as chain:
+                chain.add_event("rotation", now)
+    return True
+
+
+def retire_key_file(settings: Settings, key: RecordKey) -> Path | None:
+    """Give the next key's file the record key's name, and return where the old key now is."""
+    current, following = key_files(settings)
+    if settings.record_key or settings.next_record_key:
+        return None
+    retired = current.with_name(f"{current.name}.retired-{key.number - 1}")
+    with suppress(FileExistsError, FileNotFoundError):
+        os.link(current, retired)
+    following.replace(current)
+    return retired
+
+
+def reseal(database: Database, key: RecordKey, progress: Callable[[int], None] = lambda _: None) -> Resealed:
+    """Encrypt every body under the working key. It may be stopped at any time, and run again."""
+    done = 0
+    while True:  # until a pass finds nothing: a write that began before the rotation may land behind us
+        passed = [_reseal(database, key, sealed, progress) for sealed in ALL_SEALED]
+        if not (found := sum(one.done for one in passed)):
+            break
+        done += found
+    with database.writing() as connection:
+        key.reload(connection, lock=True)
+        key.store(connection, replace(key.ring, reads_clear=False))
+    return Resealed(done, sum(one.damaged for one in passed))
+
+
+def _reseal(database: Database, key: RecordKey, sealed: Sealed, progress: Callable[[int], None]) -> Resealed:
+    table, names = sealed.table, list(sealed.table.primary_key)
+    format, body = (table.c[sealed.prefix + name] for name in ("format", "body"))
+    page = select(*names, format, func.substr(body, 1, 2, type_=LargeBinary)).order_by(*names).limit(_PAGE)
+    this_row = [column == bindparam(f"own_{column.name}") for column in names]
+    read, write = select(table).where(*this_row).with_for_update(), update(table).where(*this_row)
+    done = damaged = 0
+    after: tuple[Any, ...] = ()
+    while True:
+        with database.reading() as connection:
+            rows = connection.execute(page.where(tuple_(*names) > after) if after else page).all()
+        if not rows:
+            return Resealed(done, damaged)
+        after = tuple(rows[-1][:-2])
+        old = [
+            {f"own_{column.name}": value for column, value in zip(names, which, strict=True)}
+            for *which, version, start in rows
+            if start is not None and (version != FORMAT or key_number_in(start) != key.number)
+        ]
+        if not old:
+            continue
+        with database.writing() as connection:
+            key.refresh(connection)
+            for which in old:
+                row = connection.execute(read, which).mappings().first()
+                try:
+                    if row and row[body.name] is not None:
+                        connection.execute(write, which | sealed.seal(key, row, sealed.open(key, row)))
+                        done += 1
+                except Unreadable:
+                    damaged += 1
+        progress(len(old))
+        if len(rows) == _PAGE:
+            time.sleep(_PAUSE_SECONDS)
+
+
+class _Patient(Struct):
+    id: str
+    linked_ids: tuple[str, ...] = ()
+
+
+class _Whose(Struct):
+    patient: _Patient
+
+
+class _Asker(Struct):
+    caller: Caller
+
+
+def adopt(database: Database, key: RecordKey, chains: Chains) -> None:
+    """Give a database of format 1 its ring, and seal its chains where they end. Raises BadSetting."""
+    if key.has_stored_ring:
+        return
+    with database.writing() as connection:
+        key.reload(connection, lock=True)
+        if key.has_stored_ring:
+            return
+        later = select(schema.run_headers.c.id).where(schema.run_headers.c.key_number != 1)
+        if connection.scalar(later.union_all(select(schema.events.c.id)).limit(1)):
+            raise BadSetting(f"The key ring has been removed from {database.name}. Restore it from a backup.")
+        tenants = tuple(connection.scalars(select(schema.chains.c.tenant)))
+        working = (*key.ring.working, secrets.token_bytes(32))
+        key.store(connection, replace(key.ring, working=working, tenants=tenants))
+        _note_links(connection, database, key)
+        for tenant in tenants:
+            with chains.extending_from(connection, chains.lock(connection, tenant)) as chain:
+                chain.add_event("rotation", datetime.now(UTC))
+
+
+def _note_links(connection: Connection, database: Database, key: RecordKey) -> None:
+    """Format 1 kept no list of merged records, so it is made from the charts."""
+    snapshots, contents = schema.snapshots.c, schema.run_contents.c
+    add = database.insert(schema.patient_links).on_conflict_do_nothing()
+    for tenant, patient_key, digest in connection.execute(select(*schema.snapshots.primary_key)).all():
+        chart = select(schema.snapshots).filter_by(tenant=tenant, patient_key=patient_key)
+        row = connection.execute(chart.where(snapshots.digest == digest)).mappings().one()
+        with suppress(Unreadable):  # `audit verify` reports it
+            if (patient := SNAPSHOT.decode(key, row, _Whose).patient).linked_ids:
+                runs = select(schema.run_contents).filter_by(tenant=tenant, patient_key=patient_key)
+                for run in connection.execute(runs.order_by(contents.run_id).limit(1)).mappings().all():
+                    server = CONTENT.decode(key, run, _Asker).caller.fhir_server
+                    connection.execute(add, link_rows(key, tenant, server, patient.id, patient.linked_ids))
