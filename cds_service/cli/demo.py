@@ -22,7 +22,7 @@ from agents.core.wording import counted
 from cds_service.addresses import base_url
 from cds_service.cli.options import current_settings, json_option
 from cds_service.cli.printing import card_rows, console, print_json, print_rows
-from cds_service.demo import SAMPLES, Sample, hook_request, loading
+from cds_service.demo import SAMPLES, Sample, hook_request, loading, transaction
 from cds_service.demo.chest import archive_of, chest_sample, radiograph
 from cds_service.demo.ehr import ISSUER, Ehr, NoAnswer, make_keys, read_key
 from cds_service.demo.service import Running, imaging_settings, model_settings, running, users_variables
@@ -137,6 +137,13 @@ def request(
         sample = chest_sample(dicomweb)
     now = datetime.now(UTC)
     print_json(hook_request(sample, now, service=service, prefetch=not no_prefetch, fhir_server=fhir_server))
+
+
+@command.command(epilog=_STORIES)
+@click.argument("sample", metavar="PATIENT", callback=_as_sample)
+def chart(sample: Sample) -> None:
+    """Print a sample patient's chart as a Bundle, dated as of now, for `assess`, `ask` and --chart."""
+    print_json(transaction(sample, datetime.now(UTC), "https://ehr.example.org/fhir"))
 
 
 @command.command()

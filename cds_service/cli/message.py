@@ -1,6 +1,5 @@
 """chartside message"""
 
-import codecs
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from cds_service.consultation import consult, report_as_json
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import LOCAL, Settings
 from cds_service.tenants import load_tenant
+from fhir_adapter.files.text import decoded
 
 
 @click.command("message")
@@ -45,7 +45,7 @@ def command(
         raise click.UsageError("--at is the time of a chart, so it needs --chart.")
     tenant, now = load_tenant(settings, ehr), datetime.now(UTC).replace(microsecond=0)
     chart = one_chart(chart_path, tenant, at) if chart_path else None
-    text = _decoded(sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape"))
+    text = decoded(sys.stdin.buffer.read() if text == "-" else text.encode(errors="surrogateescape"))
     with nullcontext() if no_audit else opened_store(settings) as store:
         run = consult("message", Request(text=text), chart, tenant, Caller("cli"), now)
         if store:
@@ -57,15 +57,6 @@ def command(
         _print(report)
     if "failed" in report:
         sys.exit(1)
-
-
-def _decoded(content: bytes) -> str:
-    try:
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n")
 
 
 def _print(report: dict[str, Any]) -> None:

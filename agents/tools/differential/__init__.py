@@ -1,4 +1,4 @@
-"""From a complaint to a ranked differential, with no language model. See docs/benchmarks/differential.md."""
+"""From a complaint to a ranked differential, with no language model. See docs/agents/differential.md."""
 
 from agents.tools.differential.charted import from_chart
 from agents.tools.differential.extraction import MOST_CHARACTERS, extract

@@ -1,6 +1,5 @@
 """chartside evaluate cohort, and chartside evaluate compare"""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -30,6 +29,7 @@ from cds_service.cli.evaluate.output import (
     writing_to,
 )
 from cds_service.cli.printing import print_json
+from cds_service.cores import usable_cores
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
 from cds_service.tenants import Tenant, load_tenant
@@ -103,7 +103,7 @@ def _evaluate(settings: Settings, given: Given, choice: Choice, as_paper: bool) 
     if given.estimate:
         return
     waits = any(scorer.waits for scorer in scorers)
-    workers = given.workers or (REQUESTS_AT_ONCE if waits else os.cpu_count() or 1)
+    workers = given.workers or (REQUESTS_AT_ONCE if waits else usable_cores())
     seconds = given.minutes * 60 - (monotonic() - started) if given.minutes else inf
     try:
         with writing_to(given.out):

@@ -13,7 +13,7 @@ from tests.builders import NOW, ago, bundle, observation, patient, review
 from tests.servers.scripted_llm import call
 from tests.workups import KIDNEY, answer, fact
 
-EXAMPLE = Path(__file__).parents[3] / "docs" / "example-site"
+EXAMPLE = Path(__file__).parents[3] / "docs" / "extend" / "example-site"
 OWN = 'title = "fall review"\ngoal = "Why did they fall?"\ntools = ["medications"]\n'
 
 
