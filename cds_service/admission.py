@@ -9,6 +9,7 @@ from cds_service.rate_limits import Allowance, OverLimit
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
 from cds_service.tenants import Tenant
+from cds_service.web import THREAD_WAIT
 
 __all__ = ["admit", "admitted_tenant", "not_authenticated", "release"]
 
@@ -25,7 +26,7 @@ def admit(
     logs.note(tenant=tenant.name)
     try:
         runtime.buckets.check(tenant.name, allowance)
-        g.thread_taken_at = runtime.thread_shares.enter(tenant.name)
+        g.thread_taken_at = runtime.thread_shares.enter(tenant.name, THREAD_WAIT.get())
     except OverLimit as refusal:
         g.refusal = refusal  # for Retry-After and the log, whichever handler writes the answer
         raise

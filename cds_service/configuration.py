@@ -109,8 +109,10 @@ def _keys_at(location: Sequence[int | str]) -> list[str]:
 def _refuse_unknown_variables(settings: Settings) -> None:
     secrets = [settings.llm.api_key_env, settings.llm.vision_api_key_env] if settings.llm else []
     secrets += [getattr(service, "api_key_env", None) for _, service in settings.outside]
+    secrets += [settings.smart_client_secret_env, settings.speech.api_key_env if settings.speech else None]
     for ehr in settings.ehr:
         secrets += [
+            ehr.smart_client_secret_env,
             ehr.api_key_env,
             ehr.fhir_token_env,
             *(server.token_env for server in ehr.dicomweb_servers),

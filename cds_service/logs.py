@@ -1,7 +1,9 @@
 """The log: a line for each event, which says whose request or job it was and holds no patient data."""
 
+import errno
 import json
 import logging
+import os
 import re
 import sys
 import time
@@ -87,7 +89,10 @@ def where(error: BaseException) -> str:
         f"{frame.f_code.co_name} ({frame.f_code.co_filename.rpartition('/')[2]}:{line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    return type(error).__name__ + (f" in {' < '.join(frames[:-7:-1])}" if frames else "")
+    kind = type(error).__name__
+    if isinstance(error, OSError) and error.errno in errno.errorcode:
+        kind += f" ({os.strerror(error.errno)})"  # the system's own words, such as "No space left on device"
+    return kind + (f" in {' < '.join(frames[:-7:-1])}" if frames else "")
 
 
 class _Json(logging.Formatter):

@@ -69,8 +69,9 @@ class Buckets:
 class ThreadShares:
     """Keeps a quarter of a process's threads from a tenant whose requests are slow, for the other tenants.
 
-    A rate cannot do that: a few hooks a second fill every thread if each waits for a slow EHR. Quick requests
-    are never refused for their number, since they soon make room. Nor are those of the only tenant calling.
+    A rate cannot do that: a few hooks a second fill every thread if each waits for a slow EHR, and the rate
+    may be more than this machine can answer. Requests that are quick, queueing included, are never refused
+    for their number, since they soon make room. Nor are those of the only tenant calling.
     """
 
     def __init__(self, tenants: list[str], threads: int, clock: Callable[[], float] = time.monotonic) -> None:
@@ -81,14 +82,14 @@ class ThreadShares:
         self._columns = {tenant: column for column, tenant in enumerate(tenants)}
         self._calling_until = shared_floats(len(tenants))
 
-    def enter(self, tenant: str) -> float:
-        """Take a thread, and return what `leave` needs. Raises OverLimit."""
+    def enter(self, tenant: str, waited: float = 0) -> float:
+        """Take a thread, after `waited` seconds in the queue. Returns what `leave` needs. Raises OverLimit."""
         with self._lock:
             now, began, own = self._clock(), self._began[tenant], self._columns[tenant]
             self._calling_until[own] = now + _CALLING_SECONDS
             if (
                 len(began) >= self._share
-                and max(now - began[0], self._last_took[tenant]) > _SLOW_SECONDS
+                and max(now - began[0], self._last_took[tenant], waited) > _SLOW_SECONDS
                 and any(until > now for other, until in enumerate(self._calling_until) if other != own)
             ):
                 message = f"Too many requests: {len(began)} slow ones are under way, and others need a turn."

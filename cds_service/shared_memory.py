@@ -52,7 +52,7 @@ class Counts:
         return sum(self._cells[column : self._rows() * self._width : self._width])
 
     def totals(self) -> list[float]:
-        rows = np.frombuffer(self._cells, count=self._rows() * self._width).reshape(-1, self._width)
+        rows = np.asarray(self._cells).reshape(-1, self._width)[: self._rows()]
         sums: list[float] = rows.sum(axis=0).tolist()
         return sums
 

@@ -17,7 +17,7 @@ from cds_service.metrics import CONTENT_TYPE
 from cds_service.rate_limits import OverLimit
 from cds_service.refusal import Refusal
 from cds_service.runtime import Runtime
-from cds_service.web import bearer_token, json_response
+from cds_service.web import THREAD_WAIT, bearer_token, json_response
 
 __all__ = ["watch"]
 
@@ -33,7 +33,7 @@ def watch(app: Flask, runtime: Runtime) -> None:
     application = app.wsgi_app
 
     def with_own_log_fields(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        environ["chartside.began"] = time.monotonic()
+        environ["chartside.began"] = time.monotonic() - THREAD_WAIT.get()
         with logs.about(request=f"{random.getrandbits(48):012x}"):
             return application(environ, start_response)
 

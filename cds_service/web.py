@@ -1,6 +1,7 @@
 """What all routes share: reading a body, answering in JSON, and what a page may load."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import msgspec
 from flask import Response, request
@@ -12,6 +13,8 @@ FHIR_JSON = "application/fhir+json"
 
 THREADS = 32
 """Per worker. A hook that waits for a slow EHR holds one, so there are many more than cores."""
+THREAD_WAIT = ContextVar("seconds waited for a thread", default=0.0)
+"""Of this request. The worker sets it."""
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

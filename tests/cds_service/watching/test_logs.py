@@ -1,3 +1,4 @@
+import errno
 import logging
 import sys
 import threading
@@ -138,6 +139,10 @@ def test_warnings_and_uncaught_errors_are_lines_with_a_place_and_no_message():
             sys.excepthook(*sys.exc_info())
     assert ["test_logs.py:" in line["message"] for line in log.lines] == [True] * 4
     assert SECRET not in log.getvalue()
+
+
+def test_a_system_error_says_what_the_system_said_and_not_the_files_name():
+    assert logs.where(OSError(errno.ENOSPC, SECRET, SECRET)) == "OSError (No space left on device)"
 
 
 @pytest.mark.parametrize("form", ["json", "text"])

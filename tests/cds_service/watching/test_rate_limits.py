@@ -99,9 +99,12 @@ def test_waiting_as_long_as_told_is_enough():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "other_is_calling", "refused"), [(2, True, True), (0.5, True, False), (2, False, False)]
+    ("seconds", "queued", "other_is_calling", "refused"),
+    [(2, 0, True, True), (0, 2, True, True), (0.5, 0.5, True, False), (2, 2, False, False)],
 )
-def test_threads_are_kept_only_from_a_slow_tenant_while_another_calls(seconds, other_is_calling, refused):
+def test_threads_are_kept_only_from_a_slow_tenant_while_another_calls(
+    seconds, queued, other_is_calling, refused
+):
     shares = ThreadShares(["a", "b"], 4, clock := Clock())
     shares.leave("b", shares.enter("b"))
     clock.now += 0 if other_is_calling else 3600
@@ -109,8 +112,8 @@ def test_threads_are_kept_only_from_a_slow_tenant_while_another_calls(seconds, o
         shares.enter("a")
     clock.now += seconds
     with pytest.raises(OverLimit) if refused else nullcontext():
-        shares.enter("a")
-    shares.enter("b")
+        shares.enter("a", queued)
+    shares.enter("b", queued)
 
 
 def test_a_tenant_whose_hooks_hang_leaves_threads_to_the_others_and_gets_its_own_back(site, monkeypatch):
