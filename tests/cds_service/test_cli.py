@@ -137,3 +137,13 @@ def test_an_ascii_locale_does_not_stop_a_card_from_being_printed(tmp_path):
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run([sys.executable, *command], env=env, capture_output=True)
     assert (done.returncode, "900 µmol/L" in done.stdout.decode()) == (0, True), done.stderr
+
+
+def test_help_imports_nothing_but_click():
+    script = (
+        "import sys; known = set(sys.modules); from cds_service.cli import main; "
+        "main(['--help'], standalone_mode=False); print(*set(sys.modules) - known)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
+    others = {name for name in imported if name.partition(".")[0] not in {"click", *sys.stdlib_module_names}}
+    assert others == {"cds_service", "cds_service.cli", "cds_service.cli.options"}
