@@ -1,6 +1,7 @@
 """The real service in a child process, with a data directory of its own and none of the user's settings."""
 
 import json
+import logging
 import os
 import signal
 import socket
@@ -66,7 +67,7 @@ def running(listener: socket.socket, ehr_url: str, settings: str = "") -> Iterat
     with tempfile.TemporaryDirectory(prefix="chartside-demo-") as folder:
         config = Path(folder, "chartside.toml")
         app = f'public_url = "{url}"\nsmart_client_id = "{CLIENT_ID}"\nframe_ancestors = ["{ehr_url}"]\n'
-        config.write_text(f'data_dir = "."\n{app}{settings}', "utf-8")
+        config.write_text(f'data_dir = "."\nlog_format = "text"\n{app}{settings}', "utf-8")
         with listener:
             process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(listener.fileno()), config],
@@ -95,8 +96,10 @@ def _end_with_parent() -> None:
 def _serve(descriptor: str, config: str) -> None:
     from cds_service import server
     from cds_service.configuration import load_settings
+    from cds_service.logs import start_logging
     from cds_service.runtime import Runtime
 
+    start_logging(logging.WARNING, "text")
     threading.Thread(target=_end_with_parent, daemon=True).start()
     runtime = Runtime.open_to_all(load_settings(Path(config)))
     server.serve(runtime, socket.socket(fileno=int(descriptor)), workers=1, quiet=True)
