@@ -83,7 +83,7 @@ class ThreadShares:
         self._calling_until = shared_floats(len(tenants))
 
     def enter(self, tenant: str, waited: float = 0) -> float:
-        """Take a thread, after `waited` seconds in the queue. Returns what `leave` needs. Raises OverLimit."""
+        """Take a thread, having `waited` seconds for it. Returns what `leave` needs. Raises OverLimit."""
         with self._lock:
             now, began, own = self._clock(), self._began[tenant], self._columns[tenant]
             self._calling_until[own] = now + _CALLING_SECONDS

@@ -62,6 +62,8 @@ def test_a_relative_path_is_relative_to_the_file(tmp_path):
         ("[findings.anemia]\nmode = 'off'", "Did you mean 'anaemia'"),
         ("[findings.diabetes.thresholds]\nhba1 = 7", "Did you mean 'hba1c'"),
         ("[findings.diabetes.thresholds]\nhba1c = 'high'", "findings.diabetes.thresholds"),
+        (EHR + "rate_limits.hooks_per_minute = 60", "Did you mean 'hooks_per_second'"),
+        ("rate_limits.hooks_per_second = 0", "rate_limits.hooks_per_second"),
         ("max_cards = ", "not valid TOML"),
         ("timezone = 'CEST'", "IANA time zone"),
         ("unsupported = ['patient']", "nothing can be assessed"),
@@ -87,7 +89,8 @@ def test_a_misspelt_variable_is_an_error_unless_it_is_a_secret_that_the_file_nam
     monkeypatch.setenv("CHARTSIDE_PUBLIC_ULR", "x")
     with pytest.raises(BadSetting, match="Did you mean 'public_url'"):
         load_settings()
-    assert read(EHR + 'api_key_env = "CHARTSIDE_PUBLIC_ULR"').ehr
+    for key in ("api_key_env", "smart_client_secret_env"):
+        assert read(f'{EHR}{key} = "CHARTSIDE_PUBLIC_ULR"').ehr
 
 
 def test_an_error_never_shows_a_secret():

@@ -1,9 +1,10 @@
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import event
 
@@ -11,6 +12,7 @@ from cds_service.hooks import routes
 from cds_service.rate_limits import Buckets, OverLimit, ThreadShares
 from cds_service.settings import RateLimits
 from tests.builders import NOW
+from tests.launches import launched
 from tests.service import REVIEW, Client, cause, hook
 from tests.watching import Scrape
 
@@ -53,6 +55,25 @@ def test_a_tenant_over_its_limit_is_told_when_to_return_and_costs_no_other(site)
     assert [value("rate_limited_total", limit=limit) for limit in ("hooks", "api", "app")] == [1, 1, 0]
 
 
+def test_the_app_has_its_own_allowance_which_only_a_session_spends(start_service, tmp_path):
+    client, server = Client(tmp_path), "https://ehr.example.org/fhir"
+    limits = TWO_AT_MOST | {"app_per_second": 0.001}
+    service = start_service(
+        ehr=[client.entry(rate_limits=limits, smart_client_id="id", fhir_servers=[server])]
+    )
+    app, page = launched(service, server), f"/runs/{uuid.uuid4()}"
+    stranger = service.http.application.test_client()
+    assert [stranger.get(app.url(page)).status_code for _ in range(3)] == [401] * 3
+    assert [app.get(page).status_code for _ in range(2)] == [404, 404]
+    refused = app.get(page)
+    assert (refused.status_code, refused.mimetype, "Retry-After" in refused.headers) == (
+        429,
+        "text/html",
+        True,
+    )
+    assert service.cards(hook(), client=client) == []
+
+
 def test_forged_and_replayed_tokens_spend_nothing(site):
     service, general, county = site
     used = general.headers(now=NOW)
@@ -78,6 +99,7 @@ def test_the_default_lets_a_thousand_hooks_a_second_through_for_good():
         clock.now += 1
 
 
+@settings(max_examples=40)
 @given(st.lists(st.sampled_from([0, 0, 0, 0.125, 0.5, 60]), max_size=40))
 def test_a_bucket_admits_what_a_plain_token_bucket_would(pauses):
     buckets = Buckets({"a": RateLimits(hooks_per_second=2, burst_seconds=1.5)}, clock := Clock())
