@@ -1,4 +1,4 @@
-"""Repeating a stored run from its own chart and its model's recorded turns, to compare the two."""
+"""Repeating a stored run from its own chart and what its models said, to compare the two."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,16 +15,19 @@ from agents.core.pipeline import Result
 from agents.core.reasoning.calls import TOOL_ACCESS
 from agents.core.reasoning.loop import PURPOSE
 from agents.core.reasoning.playback import RecordedModel, RecordedTools
-from agents.core.trajectory import AnswerChecked, ModelTurn, ToolAnswered, Voted, WorkupBegan
+from agents.core.trajectory import AnswerChecked, ModelTurn, ToolAnswered, ToolCalled, Voted, WorkupBegan
 from agents.pipelines.catalogue import pipeline
 from agents.pipelines.differential.passages import LITERATURE, RecordedLiterature
 from agents.pipelines.fusion import risks as fusion
 from agents.pipelines.workflows import WORKFLOWS, Workflow, Workflows
 from agents.risk.calibration import CALIBRATIONS, Held, versions_used
 from agents.tools.outside.client import OUTSIDE
+from agents.tools.radiographs import CHEST_READER
 from cds_service.assessment import Assessment
 from cds_service.assets import site_assets
 from cds_service.calibrations import SiteCalibrations
+from cds_service.hooks.cards import EXTENSION, finding_card
+from cds_service.recorded_reader import RecordedReader
 from cds_service.settings import LOCAL, Settings
 
 
@@ -37,19 +40,23 @@ class Replayed(NamedTuple):
     differences: list[str]
     changed: dict[str, tuple[str, str]]
     """The models and tables whose version is no longer the recorded one, which may explain a difference."""
+    elsewhere: list[str]
+    """The slow runs whose findings it showed. Those are repeated from their own trajectories."""
 
 
 def replay(run: Assessment, settings: Settings, tenant: str) -> Replayed:
     """Calls no model and no outside service, and stores nothing. Raises CannotReplay."""
     then, repeated = run.result, pipeline(run.pipeline)
-    if repeated.queue == "imaging":
-        raise CannotReplay("It read images, which the record does not hold.")
+    if not then.steps:
+        raise CannotReplay("Chartside failed on it before any check ran, so it holds no chart.")
     assets = site_assets(settings, next((ehr for ehr in settings.ehr if ehr.name == tenant), None))
     own = {check.id for check in repeated.checks}  # a hook also shows the slow lane's results
     calibrations = (run.request.calibrations or {}) | versions_used(then.versions)
     assets[CALIBRATIONS.name] = _calibrations(calibrations, settings, tenant)
     if run.pipeline == fusion.NAME:
         assets[fusion.SOURCES.name] = fusion.RecordedSources(then.steps)
+    elif repeated.queue == "imaging":
+        assets[CHEST_READER.name] = RecordedReader(then)
     elif began := next((step for step in then.steps if isinstance(step, WorkupBegan)), None):
         assets |= _recorded(began, then)
     elif run.request.text is not None:
@@ -66,7 +73,11 @@ def replay(run: Assessment, settings: Settings, tenant: str) -> Replayed:
         for name, version in now.versions.items()
         if then.versions.get(name, version) != version
     }
-    return Replayed(now, list(_differences(then, now, own)), changed)
+    differences = [*_differences(then, now, own), *_card_differences(run, now, own)]
+    if not any(isinstance(step, ModelTurn | WorkupBegan) for step in then.steps) and run.request.text is None:
+        differences += _tool_differences(then, now)
+    elsewhere = sorted({finding.trajectory for finding in then.findings if finding.trajectory})
+    return Replayed(now, differences, changed, elsewhere)
 
 
 def _calibrations(versions: dict[str, str], settings: Settings, tenant: str) -> Held:
@@ -137,6 +148,33 @@ def _differences(then: Result, now: Result, own: set[str]) -> Iterator[str]:
     was, is_now = then.report or {}, now.report or {}
     if parts := [name for name in was | is_now if _plain(was.get(name)) != _plain(is_now.get(name))]:
         yield f"The report differs in {', '.join(parts)}."
+
+
+def _tool_differences(then: Result, now: Result) -> list[str]:
+    """Of the calls that both runs made. A finding may stay the same while a result behind it moves."""
+    before, after = (
+        {
+            (step.tool, msgspec.json.encode(step.arguments, order="sorted")): _plain(
+                (step.result, step.error)
+            )
+            for step in result.steps
+            if isinstance(step, ToolCalled)
+        }
+        for result in (then, now)
+    )
+    tools = {call[0] for call in before.keys() & after.keys() if before[call] != after[call]}
+    return [f"The result of {tool} differs." for tool in sorted(tools)]
+
+
+def _card_differences(run: Assessment, now: Result, own: set[str]) -> Iterator[str]:
+    """Whether an unchanged finding would be put in the same words. Which get a card is not repeated."""
+    before, after = ({(f.id, f.key): f for f in r.findings if f.id in own} for r in (run.result, now))
+    for card in run.cards:
+        about = card["extension"][EXTENSION]["id"], card["extension"][EXTENSION].get("key")
+        if about in after and _plain(after[about]) == _plain(before.get(about)):
+            again = finding_card(after[about], card["indicator"], run.chart, run.id, run.caller.epic)
+            if parts := [part for part in ("summary", "detail") if again.get(part) != card.get(part)]:
+                yield f"The card differs in {', '.join(parts)}: {card['summary']}"
 
 
 def _plain(value: Any) -> Any:

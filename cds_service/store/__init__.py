@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from cds_service.settings import Settings
+from cds_service.store.adoption import adopt
 from cds_service.store.budget import BudgetStore
 from cds_service.store.cards import CardStore
 from cds_service.store.chain import Chains
@@ -13,7 +14,6 @@ from cds_service.store.jobs import JobStore
 from cds_service.store.keys import RecordKey, load_key
 from cds_service.store.launches import LaunchStore
 from cds_service.store.migrate import require_current
-from cds_service.store.rotation import adopt
 from cds_service.store.runs import RunStore
 from cds_service.store.views import ViewStore
 
@@ -60,10 +60,6 @@ class Store:
             LaunchStore(database, key),
             ViewStore(database, key, chains),
         )
-
-    def ping(self) -> None:
-        with self.database.reading() as connection:
-            connection.exec_driver_sql("SELECT 1")
 
     def close(self) -> None:
         """Close the connections. New ones are made if the store is used again."""

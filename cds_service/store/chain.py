@@ -148,7 +148,7 @@ class Chains:
 
     @contextmanager
     def extending(self, connection: Connection, tenant: str) -> Iterator[Extension]:
-        """Hold the tenant's other writers until the caller's transaction ends. Compress before, encrypt within.
+        """Hold the tenant's other writers until the transaction ends. Compress before, encrypt within.
 
         A transaction that changes jobs does so before this, or it could deadlock with one that ends a job.
         """

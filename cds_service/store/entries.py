@@ -37,9 +37,8 @@ def tenants(connection: Connection, key: RecordKey) -> list[str]:
     return sorted(found)
 
 
-def pages(connection: Connection, tenant: str, last: int) -> Iterator[list[Entry]]:
+def pages(connection: Connection, tenant: str, last: int, after: int = -(2**63)) -> Iterator[list[Entry]]:
     """In order, up to that sequence number. No query is long, and none holds anything afterwards."""
-    after = -(2**63)
     while True:
         starts = (
             connection.scalar(

@@ -42,9 +42,9 @@ def rewrite(database: Database) -> bool:
 
 
 def back_up(database: Database, path: Path) -> None:
-    """Copy an SQLite database as of one instant, while it is in use. Raises OSError, also if `path` exists."""
+    """Copy an SQLite database as of one instant, while it is in use. Raises OSError."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
         with database.reading() as connection:
-            connection.execute(text("VACUUM INTO :path"), {"path": os.path.abspath(draft.name)})
+            connection.execute(text("VACUUM INTO :path"), {"path": draft.name})
         os.fsync(draft.fileno())
         os.link(draft.name, path)

@@ -3,28 +3,23 @@
 import os
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, LargeBinary, bindparam, func, select, tuple_, update
+from sqlalchemy import LargeBinary, bindparam, func, select, tuple_, update
 
 from agents.core.errors import BadSetting
-from cds_service.assessment import Caller
 from cds_service.settings import Settings
-from cds_service.store import schema
 from cds_service.store.chain import Chains
 from cds_service.store.database import Database
 from cds_service.store.formats import Unreadable
 from cds_service.store.keys import RecordKey, key_files, key_number_in, read_or_create
-from cds_service.store.runs import link_rows
-from cds_service.store.sealing import ALL_SEALED, CONTENT, FORMAT, SNAPSHOT, Sealed
+from cds_service.store.sealing import ALL_SEALED, FORMAT, Sealed
 
-__all__ = ["Resealed", "adopt", "begin_rotation", "reseal", "retire_key_file"]
+__all__ = ["Resealed", "begin_rotation", "reseal", "retire_key_file"]
 
 _PAGE = 100
 _PAUSE_SECONDS = 0.02
@@ -78,11 +73,11 @@ def retire_key_file(settings: Settings, key: RecordKey) -> Path | None:
     return retired
 
 
-def reseal(database: Database, key: RecordKey, progress: Callable[[int], None] = lambda _: None) -> Resealed:
+def reseal(database: Database, key: RecordKey) -> Resealed:
     """Encrypt every body under the working key. It may be stopped at any time, and run again."""
     done = 0
     while True:  # until a pass finds nothing: a write that began before the rotation may land behind us
-        passed = [_reseal(database, key, sealed, progress) for sealed in ALL_SEALED]
+        passed = [_reseal(database, key, sealed) for sealed in ALL_SEALED]
         if not (found := sum(one.done for one in passed)):
             break
         done += found
@@ -92,7 +87,7 @@ def reseal(database: Database, key: RecordKey, progress: Callable[[int], None] =
     return Resealed(done, sum(one.damaged for one in passed))
 
 
-def _reseal(database: Database, key: RecordKey, sealed: Sealed, progress: Callable[[int], None]) -> Resealed:
+def _reseal(database: Database, key: RecordKey, sealed: Sealed) -> Resealed:
     table, names = sealed.table, list(sealed.table.primary_key)
     format, body = (table.c[sealed.prefix + name] for name in ("format", "body"))
     page = select(*names, format, func.substr(body, 1, 2, type_=LargeBinary)).order_by(*names).limit(_PAGE)
@@ -123,54 +118,5 @@ def _reseal(database: Database, key: RecordKey, sealed: Sealed, progress: Callab
                         done += 1
                 except Unreadable:
                     damaged += 1
-        progress(len(old))
         if len(rows) == _PAGE:
             time.sleep(_PAUSE_SECONDS)
-
-
-class _Patient(Struct):
-    id: str
-    linked_ids: tuple[str, ...] = ()
-
-
-class _Whose(Struct):
-    patient: _Patient
-
-
-class _Asker(Struct):
-    caller: Caller
-
-
-def adopt(database: Database, key: RecordKey, chains: Chains) -> None:
-    """Give a database of format 1 its ring, and seal its chains where they end. Raises BadSetting."""
-    if key.has_stored_ring:
-        return
-    with database.writing() as connection:
-        key.reload(connection, lock=True)
-        if key.has_stored_ring:
-            return
-        later = select(schema.run_headers.c.id).where(schema.run_headers.c.key_number != 1)
-        if connection.scalar(later.union_all(select(schema.events.c.id)).limit(1)):
-            raise BadSetting(f"The key ring has been removed from {database.name}. Restore it from a backup.")
-        tenants = tuple(connection.scalars(select(schema.chains.c.tenant)))
-        working = (*key.ring.working, secrets.token_bytes(32))
-        key.store(connection, replace(key.ring, working=working, tenants=tenants))
-        _note_links(connection, database, key)
-        for tenant in tenants:
-            with chains.extending_from(connection, chains.lock(connection, tenant)) as chain:
-                chain.add_event("rotation", datetime.now(UTC))
-
-
-def _note_links(connection: Connection, database: Database, key: RecordKey) -> None:
-    """Format 1 kept no list of merged records, so it is made from the charts."""
-    snapshots, contents = schema.snapshots.c, schema.run_contents.c
-    add = database.insert(schema.patient_links).on_conflict_do_nothing()
-    for tenant, patient_key, digest in connection.execute(select(*schema.snapshots.primary_key)).all():
-        chart = select(schema.snapshots).filter_by(tenant=tenant, patient_key=patient_key)
-        row = connection.execute(chart.where(snapshots.digest == digest)).mappings().one()
-        with suppress(Unreadable):  # `audit verify` reports it
-            if (patient := SNAPSHOT.decode(key, row, _Whose).patient).linked_ids:
-                runs = select(schema.run_contents).filter_by(tenant=tenant, patient_key=patient_key)
-                for run in connection.execute(runs.order_by(contents.run_id).limit(1)).mappings().all():
-                    server = CONTENT.decode(key, run, _Asker).caller.fhir_server
-                    connection.execute(add, link_rows(key, tenant, server, patient.id, patient.linked_ids))

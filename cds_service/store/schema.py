@@ -154,7 +154,7 @@ feedback = Table(
     Column("tenant", String(64), nullable=False),
     Column("patient_key", String(64), nullable=False),
     Column("received_at", Instant, nullable=False),
-    # Of its event; 0 if it is older than events.
+    # Of its event, to order what came in one instant. 0 in rows of format 1.
     Column("sequence", BigInteger, nullable=False, server_default="0"),
     Column("format", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),

@@ -1,6 +1,7 @@
 """Checking the whole record against its chains, while it is being written to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -61,13 +62,16 @@ class _Cards(Struct):
 
 
 def verify(
-    store: Store, checkpoint: Checkpoint | None = None, progress: Callable[[int], None] = lambda _: None
+    store: Store, checkpoints: Iterable[Checkpoint] = (), progress: Callable[[int], None] = lambda _: None
 ) -> Iterator[Verified]:
-    """Each chain, as far as it went when its turn came. The caller has checked the checkpoint's signature."""
-    marks = checkpoint.ends if checkpoint else {}
+    """Each chain, as far as it went when its turn came. The caller has checked the checkpoints' signatures."""
+    marks: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)
+    for checkpoint in checkpoints:
+        for tenant, mark in checkpoint.ends.items():
+            marks[tenant].add(mark)
     with store.database.reading() as connection:
         for tenant in sorted({*tenants(connection, store.key), *marks}):
-            yield _Walk(store, connection, tenant).to_the_end(marks.get(tenant), progress)
+            yield _Walk(store, connection, tenant).to_the_end(marks[tenant], progress)
 
 
 class _Walk:
@@ -79,25 +83,26 @@ class _Walk:
         self._erased_at: dict[str, int] = {}
         """For the patients of the page in hand: the sequence number of their last erasure."""
 
-    def to_the_end(self, mark: tuple[int, str] | None, progress: Callable[[int], None]) -> Verified:
+    def to_the_end(self, marks: set[tuple[int, str]], progress: Callable[[int], None]) -> Verified:
         report, number = self._report, self._key.number
         end, last = self._end()
-        marked = mark in (None, (0, ""))
+        unmet = marks - {(0, "")}
         for page in pages(self._connection, self._tenant, last):
             self._erased_at = {}
             self._read_removals(page)
             for entry in page:
                 if self._follows(entry):
                     self._check_content(entry)
-                marked |= (entry.sequence, entry.chain_digest) == mark
+                unmet.discard((entry.sequence, entry.chain_digest))
                 report.sequence, report.digest = entry.sequence, entry.chain_digest
                 report.entries += 1
                 report.runs += isinstance(entry, Header)
             progress(len(page))
         self._check_end(end, number)
-        if mark and not marked:
-            how = "is not there" if report.sequence < mark[0] else "is now another"
-            message = f"The checkpoint's entry {mark[0]} {how}: the record was rolled back, or cut off."
+        if unmet:
+            first, _ = min(unmet)
+            how = "is not there" if report.sequence < first else "is now another"
+            message = f"A checkpoint's entry {first} {how}: the record was rolled back, or cut off."
             self._fault("checkpoint", message)
         self._check_strays()
         return report
@@ -157,7 +162,7 @@ class _Walk:
         """Raises Unreadable."""
         if isinstance(entry, Event):
             return event_body(self._connection, self._key, entry) is not None
-        # Cards first: they go with their content, so content that is read afterwards proves that they should be there.
+        # Cards first: they are removed with their content, so content read later proves them due.
         rows = self._connection.execute(_CARDS, {"id": entry.id}).mappings().all()
         if (packed := self._store.runs.packed(self._connection, entry)) is None:
             return False

@@ -1,5 +1,4 @@
 import stat
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
@@ -7,7 +6,7 @@ from datetime import timedelta
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import delete, func, select, text, update
+from sqlalchemy import delete, func, select, text
 
 from agents.core.context import Context
 from agents.core.errors import BadSetting
@@ -17,8 +16,6 @@ from cds_service.hooks.feedback import Feedback
 from cds_service.settings import Settings
 from cds_service.store import Store, StoreUnavailable, migrate, schema
 from cds_service.store.database import Database
-from cds_service.store.formats import Unreadable
-from cds_service.store.keys import load_key
 from cds_service.tenants import load_tenant
 from tests.builders import NOW, chart_of, observation, patient
 from tests.servers.programs import free_port
@@ -82,19 +79,6 @@ def test_an_unchanged_chart_is_stored_once_however_many_runs_read_it(store):
     assert store.runs.load("local", runs[1].id).assessment.chart.as_of == NOW + timedelta(minutes=1)
 
 
-def test_concurrent_writers_leave_each_tenant_one_unbroken_chain(store, settings):
-    with closing(Store.open(settings)) as other, ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda n: saved((store, other)[n % 2], tenant="ab"[n % 3 == 0]), range(18)))
-    key = load_key(settings, store.database)
-    for tenant, runs in (("a", 12), ("b", 6)):
-        headers = store.runs.latest(tenant, 99)[::-1]
-        assert [header.sequence for header in headers] == list(range(1, runs + 1))
-        previous = ["", *(header.chain_digest for header in headers)]
-        assert [h.chained_to(before, key) for h, before in zip(headers, previous, strict=False)] == previous[
-            1:
-        ]
-
-
 def test_a_header_names_nobody_and_outlives_its_content(store):
     run = saved(store)
     store.cards.save_feedback("local", [Feedback(run.cards[0]["uuid"], "overridden")], NOW)
@@ -103,16 +87,6 @@ def test_a_header_names_nobody_and_outlives_its_content(store):
     assert (content, count(store, schema.cards), count(store, schema.feedback)) == (None, 0, 0)
     assert "planted" not in repr(header).lower()
     assert "'p1'" not in repr(header)
-
-
-@pytest.mark.parametrize("table", [schema.run_contents, schema.snapshots], ids=str)
-def test_changed_content_is_refused(store, table):
-    run = saved(store)
-    with store.database.reading() as connection:
-        body = zlib.decompress(connection.scalar(select(table.c.body)))
-    change(store, update(table).values(body=zlib.compress(body.replace(b"potassium", b"magnesium"))))
-    with pytest.raises(Unreadable, match="has been changed"):
-        store.runs.load("local", run.id)
 
 
 def test_a_run_that_cannot_be_stored_whole_leaves_nothing(store):

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from sqlalchemy import select, update
 
 from cds_service.cli import main
-from cds_service.store.formats import pack, unpack
 from cds_service.store.schema import outcomes, run_contents
+from cds_service.store.sealing import OUTCOME
 from tests.builders import NOW, ago, blood_pressure, icu_encounter, observation, patient
 from tests.service import Client, about, hook
 
@@ -69,9 +69,8 @@ def test_silent_predictions_meet_outcomes_that_can_be_repeated_corrected_and_wit
     found = deaths()
     assert (found["known"], found["waiting"], found["periods"][0]["performance"]["events"]) == (1, 1, 1)
     with service.store.database.reading() as connection:
-        assert not any(
-            b"patient-one" in unpack(r.format, r.body) for r in connection.execute(select(outcomes))
-        )
+        rows = connection.execute(select(outcomes)).mappings().all()
+    assert not any(b"patient-one" in OUTCOME.read(service.store.key, row) for row in rows)
     assert imported(table.format(1), "--withdraw")["withdrawn"] == 2
     assert deaths()["known"] == 0
 
@@ -165,7 +164,7 @@ def test_a_record_that_has_gone_quiet_says_so(service):
 def test_a_damaged_run_is_an_alarm_and_costs_no_other(service):
     service.cards(in_icu("p1"))
     with service.store.database.writing() as connection:
-        connection.execute(update(run_contents).values(pack(b"changed")))
+        connection.execute(update(run_contents).values(body=b"changed"))
     service.cards(in_icu("p2"))
     report = reports(code=1)["local"]
     assert (report["runs"], report["signals"][0]["kind"]) == (1, "unreadable")

@@ -1,4 +1,4 @@
-"""chartside audit"""
+"""chartside audit show, list and views"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from cds_service.cli.printing import console, print_assessment, print_json, prin
 from cds_service.cli.steps import audit_rows
 from cds_service.hooks.feedback import Feedback
 from cds_service.hooks.markdown import one_line
-from cds_service.replay import CannotReplay, replay
 from cds_service.settings import LOCAL, Settings
 from cds_service.store import Store
 from cds_service.store.formats import Unreadable
@@ -21,12 +20,7 @@ from cds_service.trajectory_view import header_as_json, trajectory_as_json
 from fhir_adapter.times import format_time
 
 
-@click.group("audit")
-def command() -> None:
-    """Read the record of past runs."""
-
-
-@command.command()
+@click.command()
 @click.argument("run_id", metavar="ID")
 @json_option
 @pass_settings
@@ -36,19 +30,22 @@ def show(settings: Settings, run_id: str, as_json: bool) -> None:
     With --json, the stored chart is included.
     """
     with opened_store(settings) as store:
-        run = _stored(store, run_id)
-        feedback = store.cards.feedback_on(run.header.tenant, run.header.id)
+        run = stored_run(store, run_id)
+        try:
+            feedback = store.cards.feedback_on(run.header.tenant, run.header.id)
+        except Unreadable as error:
+            raise click.ClickException(f"Its cards or their feedback cannot be shown. {error}") from None
     if as_json:
         return print_json(trajectory_as_json(run, feedback))
     out, header = console(), run.header
     versions = ", ".join(f"{name} {version}" for name, version in json.loads(header.versions).items())
     out.print(f"Trajectory {header.id}", style="bold underline")
     rows = [
-        ("Recorded", f"{format_time(header.sealed_at)}, run {header.sequence} of tenant {header.tenant}"),
+        ("Recorded", f"{format_time(header.sealed_at)}, entry {header.sequence} of tenant {header.tenant}"),
         ("Versions", versions),
     ]
     if run.assessment is None:
-        return print_rows(out, [*rows, ("Content", "Erased.")])
+        return print_rows(out, [*rows, ("Content", "Removed. `audit verify` tells whether that was lawful.")])
     caller = run.assessment.caller
     asked = (caller.via, caller.user, caller.fhir_server, caller.hook_instance)
     rows.append(("Asked by", ", ".join(filter(None, asked))))
@@ -60,38 +57,6 @@ def show(settings: Settings, run_id: str, as_json: bool) -> None:
     steps = (row for step in run.assessment.result.steps for row in audit_rows(step))
     print_rows(out, [*steps, *_data_rows(run.assessment, feedback)])
     return None
-
-
-@command.command("replay")
-@click.argument("run_id", metavar="ID")
-@json_option
-@pass_settings
-def replay_run(settings: Settings, run_id: str, as_json: bool) -> None:
-    """Repeat a run from its stored chart and turns, with no model. Exits 1 if it ends differently."""
-    with opened_store(settings) as store:
-        header, run = _stored(store, run_id)
-    try:
-        if run is None:
-            raise CannotReplay("Its content has been erased.")
-        result, differences, changed = replay(run, settings, header.tenant)
-    except CannotReplay as error:
-        raise click.ClickException(f"Trajectory {header.id} cannot be repeated. {error}") from None
-    if as_json:
-        outcome = {
-            "trajectory": header.id,
-            "same": not differences,
-            "differences": differences,
-            "changed": changed,
-        }
-        print_json(outcome | ({"answer": result.answer} if result.answer else {}))
-    else:
-        rows = [("Differs", line) for line in differences] or [("Same", "It ends as it did.")]
-        print_rows(
-            console(),
-            [*rows, *(("Changed", f"{name}: {old}, now {new}") for name, (old, new) in changed.items())],
-        )
-    if differences:
-        raise SystemExit(1)
 
 
 def _whose_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -106,14 +71,15 @@ def _whose_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-def _whose(tenant: Tenant, patient: str | None, fhir_server: str | None) -> tuple[str, str] | None:
+def whose(tenant: Tenant, patient: str | None, fhir_server: str | None) -> tuple[str, str] | None:
+    """The FHIR server and the id. An empty server stands for calls that named none."""
     try:
-        return (tenant.server_meant(fhir_server), patient) if patient else None
+        return ("" if fhir_server == "" else tenant.server_meant(fhir_server), patient) if patient else None
     except ValueError as error:
         raise click.BadParameter(f"{error}.", param_hint="--fhir-server") from None
 
 
-@command.command("views")
+@click.command("views")
 @_whose_options
 @json_option
 @pass_settings
@@ -123,7 +89,10 @@ def list_views(
     """List who looked at what in the SMART app, newest first."""
     tenant = load_tenant(settings, ehr)
     with opened_store(settings) as store:
-        views = store.views.latest(tenant.name, limit, _whose(tenant, patient, fhir_server))
+        try:
+            views = store.views.latest(tenant.name, limit, whose(tenant, patient, fhir_server))
+        except Unreadable as error:
+            raise click.ClickException(f"A view cannot be shown. {error}") from None
     for view in views:
         if as_json:
             print_json(view)
@@ -140,7 +109,7 @@ def list_views(
         click.echo(f"No such views of tenant {tenant.name}.", err=True)
 
 
-@command.command("list")
+@click.command("list")
 @_whose_options
 @json_option
 @pass_settings
@@ -150,7 +119,7 @@ def list_runs(
     """List a tenant's latest trajectories. This is how to find those of a silent trial."""
     tenant = load_tenant(settings, ehr)
     with opened_store(settings) as store:
-        headers = store.runs.latest(tenant.name, limit, _whose(tenant, patient, fhir_server))
+        headers = store.runs.latest(tenant.name, limit, whose(tenant, patient, fhir_server))
     for header in headers:
         if as_json:
             print_json(header_as_json(header))
@@ -162,7 +131,7 @@ def list_runs(
         click.echo(f"No such runs of tenant {tenant.name}.", err=True)
 
 
-def _stored(store: Store, run_id: str) -> StoredRun:
+def stored_run(store: Store, run_id: str) -> StoredRun:
     run_id = run_id.strip().lower()
     try:
         tenant = store.runs.tenant_of(run_id)

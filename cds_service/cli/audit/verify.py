@@ -1,0 +1,96 @@
+"""chartside audit verify and checkpoint"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+import msgspec
+
+from agents.core.wording import counted
+from cds_service.cli.db import opened_existing_store
+from cds_service.cli.options import json_option, pass_settings
+from cds_service.cli.printing import print_json
+from cds_service.hooks.markdown import one_line
+from cds_service.settings import Settings
+from cds_service.store import Store
+from cds_service.store.checkpoints import Checkpoint
+from cds_service.store.formats import Unreadable
+from cds_service.store.verify import Verified, verify
+
+
+@click.command("verify")
+@click.option(
+    "--checkpoint",
+    "path",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Lines from `audit checkpoint`. Without them, a database put back to an earlier state passes.",
+)
+@json_option
+@pass_settings
+def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
+    """Check every tenant's chain and all its content. Exits 1 on a fault. The service may be running."""
+    reports = faulty = 0
+    with opened_existing_store(settings) as store:
+        for report in verify(store, _checkpoints(store, path) if path else ()):
+            reports, faulty = reports + 1, faulty + (not report.ok)
+            if as_json:
+                print_json(report)
+            else:
+                click.echo("\n".join(_lines(report)))
+        if not reports:
+            click.echo(f"There is no entry in {store.database.name}.", err=True)
+        if store.key.ring.reads_clear:
+            click.echo("Content from before encryption may be left. Run: chartside db encrypt", err=True)
+    if not path:
+        click.echo("With no --checkpoint, a roll-back to an earlier state would not show.", err=True)
+    if faulty:
+        raise SystemExit(1)
+
+
+@click.command("checkpoint")
+@pass_settings
+def take_checkpoint(settings: Settings) -> None:
+    """Print one signed line that says where each chain ends. Append it to a file kept elsewhere."""
+    with opened_existing_store(settings) as store:
+        try:
+            print_json(Checkpoint.take(store, datetime.now(UTC).replace(microsecond=0)))
+        except Unreadable as error:
+            raise click.ClickException(f"{error} Run: chartside audit verify") from None
+
+
+def _checkpoints(store: Store, path: Path) -> Iterator[Checkpoint]:
+    found = False
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                checkpoint = msgspec.json.decode(line, type=Checkpoint)
+            except ValueError:
+                message = f"Line {number} of {path} is not what `chartside audit checkpoint` prints."
+                raise click.BadParameter(message, param_hint="--checkpoint") from None
+            if not checkpoint.is_signed_by(store.key):
+                raise click.ClickException(
+                    f"Line {number} of {path} was not signed by this record's key. It has been changed or is "
+                    "of another database, or this database has been replaced or rolled back."
+                )
+            found = True
+            yield checkpoint
+    if not found:
+        raise click.BadParameter(f"{path} is empty.", param_hint="--checkpoint")
+
+
+def _lines(report: Verified) -> Iterator[str]:
+    faults = len(report.faults) + report.more_faults
+    verdict = "intact" if report.ok else counted(faults, "fault").upper()
+    yield (
+        f"{one_line(report.tenant)}: {verdict}. Entries: {report.entries:,}, of which runs: {report.runs:,}. "
+        f"Content erased: {report.erased:,}, expired: {report.expired:,}."
+    )
+    for fault in report.faults:
+        where = f"Entry {fault.sequence} ({one_line(fault.id)}): " if fault.id else ""
+        yield f"  {where}{fault.message}"
+    if report.more_faults:
+        yield f"  And {report.more_faults:,} more."
