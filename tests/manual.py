@@ -75,7 +75,7 @@ def _is_the_program(words, n):
     first = next((word for word in words if "=" not in word), "")
     if first == "docker":
         return words[n] == "chartside" and not {"postgres", "redis"} & set(words)
-    return Path(words[n]).name == "chartside" and first in (words[n], "xargs", "sudo", "env")
+    return Path(words[n]).name == "chartside" and first in (words[n], "sudo", "env")
 
 
 def _redirected(words):

@@ -24,7 +24,7 @@ from cds_service.tenants import load_tenant
 from fhir_adapter.code_maps import load_code_map
 from tests.manual import PAGES, ROOT, anchors, blocks, commands, links, name_of
 
-PARTS = "integrate deploy configure findings agents extend validate security benchmarks".split()  # noqa: SIM905
+PARTS = sorted({page.parent.name for page in ROOT.glob("docs/*/*.md")})
 MANUAL = "".join(page.read_text() for page in PAGES)
 GENERAL = '[[ehr]]\nname = "general"\nissuer = "urn:general"\njwks_url = "https://ehr.example.org/jwks"\n'
 
@@ -141,8 +141,7 @@ def test_every_command_parses(monkeypatch):
     found = [command for block in blocks("sh", "console") for command in commands(block)]
     assert len(found) > 70
     for command in found:
-        # xargs adds the last argument.
-        chartside(*command.arguments, *["ID"] * (command.arguments == ["audit", "show", "--json"]))
+        chartside(*command.arguments)
 
 
 def test_every_command_that_needs_nothing_from_outside_runs(monkeypatch):
@@ -150,7 +149,7 @@ def test_every_command_that_needs_nothing_from_outside_runs(monkeypatch):
     run, ran = _the_users_files(), 0
     for block in blocks("sh", "console"):
         for arguments, files in commands(block):
-            if RUNS.match(" ".join(arguments)) and arguments != ["audit", "show", "--json"]:
+            if RUNS.match(" ".join(arguments)):
                 given = Path(files["<"]).read_text() if "<" in files else None
                 printed = chartside(*(run if word == "ID" else word for word in arguments), input=given)
                 if ">" in files:
