@@ -2,6 +2,8 @@
 
 import hmac
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from importlib.resources import files
 from typing import Any, Literal
@@ -96,11 +98,8 @@ def api_routes(runtime: Runtime) -> Blueprint:
         return json_response({name: value for name, value in about.items() if value is not None})
 
     def stored_run(tenant: Tenant, run_id: str) -> StoredRun:
-        try:
+        with _damage_reported(run_id):
             run = store.runs.load(tenant.name, run_id)
-        except Unreadable as error:
-            log.error("Trajectory %s cannot be read. %s", run_id, error)
-            raise Refusal(409, "conflict", f"The trajectory cannot be shown. {error}") from None
         if run is None:
             raise Refusal(404, "not-found", "There is no such trajectory.")
         return run
@@ -117,12 +116,22 @@ def api_routes(runtime: Runtime) -> Blueprint:
         tenant = _key_holder(runtime)
         run = stored_run(tenant, run_id)
         if not _wants_fhir():
-            return json_response(trajectory_as_json(run, store.cards.feedback_on(tenant.name, run_id)))
+            with _damage_reported(run_id):
+                return json_response(trajectory_as_json(run, store.cards.feedback_on(tenant.name, run_id)))
         if run.assessment is None:
             raise Refusal(410, "deleted", "The trajectory's content has been erased.")
         return json_response(assessment_as_fhir(run.assessment, run.header.sealed_at), mimetype=FHIR_JSON)
 
     return routes
+
+
+@contextmanager
+def _damage_reported(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        log.error("Trajectory %s cannot be read. %s", run_id, error)
+        raise Refusal(409, "conflict", f"The trajectory cannot be shown. {error}") from None
 
 
 def _key_holder(runtime: Runtime) -> Tenant:
