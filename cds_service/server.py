@@ -2,20 +2,29 @@
 
 import gc
 import logging
+import os
 import socket
+import time
 from typing import Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+from gunicorn.workers.gthread import ThreadWorker
 
 from agents.core.errors import BadSetting
 from cds_service.app import create_app
-from cds_service.jobs.supervisor import supervised
+from cds_service.health import Health
+from cds_service.jobs.supervisor import Supervisor
+from cds_service.library_logs import GunicornLog
 from cds_service.runtime import Runtime
 from cds_service.settings import QUEUES
+from cds_service.web import THREAD_WAIT, THREADS
 
-THREADS = 32
-"""Per worker. A hook that waits for a slow EHR holds one, so there are many more than cores."""
+_GRACE_SECONDS = 10
+"""For the requests in flight, once a worker has stopped accepting."""
+_KEEP_ALIVE_SECONDS = 75
+"""Longer than proxies usually keep an idle connection, so that we never close one as they reuse it."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -32,35 +41,84 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(runtime: Runtime, listener: socket.socket, workers: int, quiet: bool = False) -> None:
+def serve(
+    runtime: Runtime, listener: socket.socket, workers: int, quiet: bool = False, drain_seconds: float = 0
+) -> None:
     """Serve until told to stop. Models are loaded once, here, and shared with the forked workers."""
     level = logging.WARNING if quiet else logging.INFO
     runtime.warm()
     app = create_app(runtime)
-    runtime.store.close()  # a database connection must not cross a fork
+    runtime.store.database.hurry()  # this also closes its connections, which must not cross a fork
     gc.freeze()
     options = {
         "bind": f"fd://{listener.detach()}",
         "workers": workers,
-        "worker_class": "gthread",
+        "worker_class": _WebWorker,
         "threads": THREADS,
-        "graceful_timeout": 10,
+        "keepalive": _KEEP_ALIVE_SECONDS,
+        "graceful_timeout": _GRACE_SECONDS,
+        "logger_class": GunicornLog,
         "loglevel": logging.getLevelName(level).lower(),
         "control_socket_disable": True,
     }
-    with supervised(runtime.settings, QUEUES, level):
-        _Gunicorn(app, options).run()
+    supervisor, master = Supervisor(runtime.settings, QUEUES, level), os.getpid()
+    try:
+        _Master(_Application(app, options), runtime.health, supervisor, drain_seconds).run()
+    finally:
+        if os.getpid() == master:  # a forked web worker comes out here too
+            supervisor.stop()
 
 
-class _Gunicorn(BaseApplication):  # type: ignore[misc]
+class _Master(Arbiter):  # type: ignore[misc]
+    def __init__(
+        self, application: "_Application", health: Health, supervisor: Supervisor, drain_seconds: float
+    ) -> None:
+        self._health, self._supervisor, self._drain_seconds = health, supervisor, drain_seconds
+        super().__init__(application)
+
+    def manage_workers(self) -> None:
+        super().manage_workers()
+        self._supervisor.tend()
+
+    def handle_term(self) -> None:
+        """Hooks are still accepted while a load balancer learns from /readyz that it should send none."""
+        self._health.drain()
+        self._supervisor.order_stop()
+        time.sleep(self._drain_seconds)
+        super().handle_term()
+
+
+class _WebWorker(ThreadWorker):  # type: ignore[misc]
+    def enqueue_req(self, conn: Any) -> None:
+        conn.queued_at = time.monotonic()
+        super().enqueue_req(conn)
+
+    def handle(self, conn: Any) -> Any:
+        THREAD_WAIT.set(time.monotonic() - conn.queued_at)
+        return super().handle(conn)
+
+    def is_parent_alive(self) -> bool:
+        """An orphan stops as if it had been told to, which also ends its kept-alive connections."""
+        if not (alive := bool(super().is_parent_alive())):
+            self.alive = False
+        return alive
+
+    def set_accept_enabled(self, enabled: bool) -> None:
+        """Let go of the port on stopping: callers are not kept waiting, and a successor can bind."""
+        super().set_accept_enabled(enabled)
+        if not enabled and not self.alive:
+            while self.sockets:
+                self.sockets.pop().close()
+
+
+class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, app: Flask, options: dict[str, Any]) -> None:
         self._app, self._options = app, options
         super().__init__()
 
     def load_config(self) -> None:
         for name, value in self._options.items():
-            if name in self.cfg.settings:  # older versions have no control socket to disable
-                self.cfg.set(name, value)
+            self.cfg.set(name, value)
 
     def load(self) -> Flask:
         return self._app

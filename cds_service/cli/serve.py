@@ -1,6 +1,6 @@
 """chartside serve"""
 
-import os
+import logging
 from collections.abc import Callable
 
 import click
@@ -8,9 +8,12 @@ import click
 from cds_service import server
 from cds_service.addresses import base_url, is_loopback
 from cds_service.cli.options import pass_settings, store_failures_reported
+from cds_service.cores import usable_cores
 from cds_service.logs import start_logging
 from cds_service.runtime import Runtime
 from cds_service.settings import Settings, origin
+
+log = logging.getLogger(__name__)
 
 
 def _each(
@@ -29,6 +32,12 @@ def _each(
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True)
 @click.option("--workers", type=click.IntRange(1), help="Processes. Default: one a core, up to four.")
+@click.option(
+    "--drain-seconds",
+    type=click.FloatRange(0, 300),
+    default=0,
+    help="After SIGTERM, keep answering hooks this long while /readyz tells a load balancer to send none.",
+)
 @click.option("--no-auth", is_flag=True, help="Trust every caller. For synthetic data, on loopback only.")
 @click.option(
     "--fhir-server",
@@ -52,6 +61,7 @@ def command(
     host: str,
     port: int,
     workers: int | None,
+    drain_seconds: float,
     no_auth: bool,
     fhir_servers: tuple[str, ...],
     cors_origins: tuple[str, ...],
@@ -65,7 +75,7 @@ def command(
         raise click.UsageError(
             "--fhir-server and --cors-origin go with --no-auth. Otherwise set them in [[ehr]]."
         )
-    start_logging()
+    start_logging(form=settings.log_format)
     with store_failures_reported():
         runtime = (
             Runtime.open_to_all(settings, fhir_servers, cors_origins)
@@ -75,5 +85,5 @@ def command(
     listener = server.listen(host, port)
     address = f"[{host.strip('[]')}]" if ":" in host else host
     callers = "anyone on this machine" if no_auth else ", ".join(tenant.name for tenant in runtime.tenants)
-    click.echo(f"Serving {callers} at http://{address}:{listener.getsockname()[1]}/cds-services", err=True)
-    server.serve(runtime, listener, workers or min(os.cpu_count() or 1, 4))
+    log.info("Serving %s at http://%s:%d/cds-services", callers, address, listener.getsockname()[1])
+    server.serve(runtime, listener, workers or min(usable_cores(), 4), drain_seconds=drain_seconds)

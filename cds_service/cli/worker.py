@@ -1,15 +1,20 @@
 """chartside worker"""
 
+import logging
 import signal
 import sys
+import time
 
 import click
 
 from cds_service.cli.options import opened_store, pass_settings
-from cds_service.jobs.supervisor import supervised
+from cds_service.jobs.stopping import Stop
+from cds_service.jobs.supervisor import Supervisor
 from cds_service.logs import start_logging
 from cds_service.settings import QUEUES, Settings
 from cds_service.tenants import load_tenant
+
+log = logging.getLogger(__name__)
 
 
 @click.command("worker")
@@ -21,17 +26,21 @@ def command(settings: Settings, queues: tuple[str, ...], processes: int) -> None
     queues = queues or QUEUES
     if processes > 1 and not settings.broker_url:
         raise click.UsageError("--processes needs a broker_url. Without one, start several workers.")
-    start_logging()
+    start_logging(form=settings.log_format)
     # Wrong settings should stop a worker now, not fail its first job.
     for name in (None, *(ehr.name for ehr in settings.ehr)):
         load_tenant(settings, name)
     with opened_store(settings):
         pass
-    click.echo(f"Working on {' and '.join(queues)} jobs.", err=True)
+    log.info("Working on %s jobs.", " and ".join(queues))
     if settings.broker_url:
         from cds_service.jobs.broker import run_celery_worker
 
         sys.exit(run_celery_worker(settings, queues, processes))
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with supervised(settings, queues) as supervisor:
-        sys.exit(1 if supervisor.wait() else 0)
+    supervisor, stop = Supervisor(settings, queues), Stop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop.order)
+    while not stop.ordered:
+        supervisor.tend()
+        time.sleep(0.1)
+    supervisor.stop()

@@ -2,16 +2,20 @@
 
 import logging
 import os
+import signal
 import socket
+import threading
+import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache
 
 import redis
-from celery import Celery
+from celery import Celery, signals
 from kombu.exceptions import KombuError
 
-from cds_service.jobs.runner import Runner
+from cds_service.jobs.runner import Runner, open_store, yield_to_hooks
+from cds_service.jobs.stopping import GRACE_SECONDS, Stop
 from cds_service.settings import QUEUES, Settings
 from cds_service.store import Store, StoreUnavailable
 
@@ -70,20 +74,31 @@ class Doorbell:
 
 def run_celery_worker(settings: Settings, queues: Sequence[str], processes: int) -> int:
     """Work until told to stop, and return the exit status."""
-    app = _celery(settings)
+    app, stop = _celery(settings), Stop()
 
     @cache
     def runner() -> Runner:
         """Made in each pool process, since neither a database connection nor CUDA survives a fork."""
-        return Runner(settings, Store.open(settings))
+        return Runner(settings, open_store(settings), stop=stop)
 
     def run(job_id: str) -> None:
+        # A SIGTERM to the whole group must not cut the grace short. The time limit also sends SIGKILL.
+        usual = signal.signal(signal.SIGTERM, lambda *_: None)
         try:
             runner().run(str(job_id))
         except StoreUnavailable as error:
             log.error("%s", error)
+        finally:
+            signal.signal(signal.SIGTERM, usual)
+
+    def stopping(**_: object) -> None:
+        stop.order()
+        threading.Thread(target=_exit_when_overdue, args=(stop,), daemon=True).start()
 
     app.task(name=TASK)(run)
+    signals.worker_shutting_down.connect(stopping, weak=False)
+    signals.worker_process_init.connect(lambda **_: yield_to_hooks(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # or Celery would add handlers of its own
     worker = app.Worker(
         hostname=f"{'+'.join(queues)}-{os.getpid()}@{socket.gethostname()}",
         queues=list(queues),
@@ -94,6 +109,14 @@ def run_celery_worker(settings: Settings, queues: Sequence[str], processes: int)
     )
     worker.start()
     return int(worker.exitcode or 0)
+
+
+def _exit_when_overdue(stop: Stop) -> None:
+    """Celery would wait for a broker that is away. By then each job is finished or handed back."""
+    log.info("Stopping. A running job has %d seconds to finish.", GRACE_SECONDS)
+    while not stop.overdue(by=3):
+        time.sleep(0.1)
+    os._exit(0)
 
 
 def _celery(settings: Settings) -> Celery:

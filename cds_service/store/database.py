@@ -47,15 +47,6 @@ class Database:
             yield connection
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
-        """For reading the database as it was at one instant, whatever is written meanwhile."""
-        with self._connection() as connection:
-            connection.exec_driver_sql(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if self._server else "BEGIN"
-            )
-            yield connection
-
-    @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that is on disk when the block ends."""
         with self._turn_to_write(), self._connection() as connection, connection.begin():

@@ -133,7 +133,7 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen, interval), interval, **options)
 
     def _watched(self, exchange: Generator[Wait, Any, T], interval: float) -> Generator[Wait, Any, T]:
-        """Silence is counted in empty polls, not by the clock, so that our own delays are not the server's."""
+        """Silence is counted in empty polls, not by the clock, so our own delays are not the server's."""
         ticks = 0
         try:
             wanted = next(exchange)

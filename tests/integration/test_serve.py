@@ -82,7 +82,7 @@ def test_a_chunked_body_is_read_and_has_the_same_limit(site):
 @pytest.mark.parametrize("stop", ["terminate", "kill"])
 def test_no_process_outlives_the_server(tmp_path, stop):
     with serving(tmp_path / "serve.log", environment(), "--no-auth", "--workers", "1") as http:
-        eventually(lambda: len(group_of(http.process)) == 4)  # master, web worker, supervisor, job process
+        eventually(lambda: len(group_of(http.process)) == 3)  # master, web worker, job process
         getattr(http.process, stop)()
         assert http.process.wait(60) == (0 if stop == "terminate" else -9)
         eventually(lambda: not group_of(http.process))

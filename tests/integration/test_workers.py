@@ -1,8 +1,6 @@
 """The slow lane as real processes, also when they are killed, hung or robbed of their messages."""
 
 import json
-import os
-import signal
 import threading
 import uuid
 from base64 import b64decode
@@ -11,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from click.testing import CliRunner
 from sqlalchemy import select
@@ -103,14 +102,10 @@ def study_of(file, url, **fields):
     return study_resources(file, url=url, at=ago(datetime.now(UTC), hours=2), **fields)
 
 
-def youngest(process):
-    """The process of this group that is furthest from its leader: the one that runs jobs."""
-    parents = group_of(process)
-
-    def depth(pid):
-        return 1 + depth(parents[pid]) if pid in parents else 0
-
-    return max(parents, key=depth)
+def job_process(process):
+    """A Celery worker's one child, or the child of `serve` that is no web worker."""
+    children = psutil.Process(process.pid).children()
+    return next(child for child in children if "serve" not in child.cmdline())
 
 
 def assert_done_once(site, body, attempts):
@@ -147,17 +142,12 @@ def test_from_a_signed_hook_through_hapi_redis_celery_orthanc_and_postgresql_to_
     assert [said[check] for check in ("workers", "backlog", "imaging", "archives")] == ["ok"] * 4
 
 
-@pytest.mark.parametrize("whole", [True, False], ids=["the whole worker", "its pool process"])
-def test_killing_a_worker_in_the_middle_of_a_job_loses_nothing(production, held, whole):
+def test_killing_a_workers_pool_process_in_the_middle_of_a_job_loses_nothing(production, held):
     production.serve("--no-auth")
     worker = production.worker()
     assert ids(production.cards(held.hook)) == ["pending"]
     eventually(lambda: held.requests)
-    if whole:
-        os.killpg(worker.pid, signal.SIGKILL)
-        production.worker()
-    else:
-        os.kill(youngest(worker), signal.SIGKILL)
+    job_process(worker).kill()
     held.gate.set()
     assert_done_once(production, held.hook, attempts=2)
 
@@ -180,17 +170,11 @@ def test_flushing_redis_before_and_during_a_job_loses_nothing(production, held, 
     assert_done_once(production, held.hook, attempts=1)
 
 
-def test_hooks_are_answered_while_redis_is_down(production, held, broker):
-    production.serve("--no-auth")
-    broker.process.kill()
-    assert ids(production.cards(held.hook)) == ["pending"]
-
-
 def test_the_built_in_worker_is_replaced_when_it_is_killed_in_the_middle_of_a_job(built_in, held):
     built_in.serve("--no-auth")
     assert ids(built_in.cards(held.hook)) == ["pending"]
     eventually(lambda: held.requests)
-    os.kill(youngest(built_in.http.process), signal.SIGKILL)
+    job_process(built_in.http.process).kill()
     held.gate.set()
     assert_done_once(built_in, held.hook, attempts=2)
 

@@ -56,7 +56,7 @@ class Breakable:
 
     @contextmanager
     def disk_full(self) -> Iterator[None]:
-        """Every write to a file fails. Children inherit that. Unlike a small file system, it needs no root."""
+        """Every write to a file fails. Children inherit that. Unlike a small disk, it needs no root."""
         self._limit_files("0")
         try:
             yield

@@ -24,8 +24,12 @@ def environment(**settings):
 
 
 @contextmanager
-def command(arguments, log, env, ready):
-    """In a process group of its own, so that its children can be found, and none outlives the block."""
+def command(arguments, log, env, ready, own_session=True):
+    """In a process group of its own, so that its children can be found, and none outlives the block.
+
+    Linux shares the CPU evenly among sessions, whatever their `nice`. So with its own session a worker is not
+    starved by other tests, and without one it yields to the server, as it would in production.
+    """
     process = None
     try:
         with running(
@@ -35,7 +39,7 @@ def command(arguments, log, env, ready):
             log=log,
             timeout=180,
             env=env,
-            process_group=0,  # not a session: Linux shares the CPU among those, whatever their `nice`
+            **{"start_new_session": True} if own_session else {"process_group": 0},
         ) as process:
             yield process
     finally:
