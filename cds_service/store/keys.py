@@ -26,6 +26,7 @@ Part = str | int | bytes | datetime | None
 _NONCE_BYTES = 12
 _ROW = select(record_keys).order_by(record_keys.c.number.desc()).limit(1)
 _NUMBER = _ROW.with_only_columns(record_keys.c.number)
+_NUMBER_HELD = _NUMBER.with_for_update(read=True)
 
 
 class WrongKey(StoreUnavailable):
@@ -39,8 +40,9 @@ class Ring(Struct, frozen=True):
     """Numbered from 1. The last encrypts and signs; the others are kept to check what they signed."""
     tenants: tuple[str, ...] = ()
     """Those that have a chain, so that none can vanish unnoticed."""
-    reads_clear: bool = False
-    """Whether format 1 is accepted. Anyone can write such a row, so it is only while some are left."""
+    oldest: int = 1
+    """Content under an earlier working key is refused, since others may know that key by now.
+    While it is 0, so that format 1 opens, anyone could write a row that opens."""
     format: int = 1
 
 
@@ -84,13 +86,22 @@ class RecordKey:
 
     def decrypt(self, sealed: bytes, purpose: str, *parts: Part) -> bytes | None:
         """None if it was changed, or was encrypted for another purpose or other parts."""
-        working = self._working(key_number_in(sealed))
-        return _decrypt(working, sealed[2:], purpose, *parts) if working else None
+        working = self._working(number := key_number_in(sealed))
+        return (
+            _decrypt(working, sealed[2:], purpose, *parts) if working and number >= self.ring.oldest else None
+        )
 
     def refresh(self, connection: Connection) -> None:
-        """Follow a rotation, so that nothing more is written under the old key. Raises WrongKey."""
-        if connection.scalar(_NUMBER) != self.number:
+        """Before encrypting outside a chain's lock: follow a rotation, and hold off the next until the
+        transaction ends. So nothing is ever written under an old key. Raises WrongKey."""
+        if connection.scalar(_NUMBER_HELD) != self.number:
             self.reload(connection)
+
+    def follow(self) -> None:
+        """Like `refresh`, outside a transaction."""
+        with self._database.reading() as connection:
+            if connection.scalar(_NUMBER) != self.number:
+                self.reload(connection)
 
     def reload(self, connection: Connection, *, lock: bool = False) -> None:
         """With `lock`, nobody else can change the ring until the transaction ends. Raises WrongKey."""
@@ -103,7 +114,7 @@ class RecordKey:
                 "every process that shares a database needs the same key."
             )
         if row.ring is None:
-            self.ring = Ring(secret.encode(), (secret.encode(),), reads_clear=True)
+            self.ring = Ring(secret.encode(), (secret.encode(),), oldest=0)
         elif unlocked := _decrypt(secret.encode(), row.ring, "ring"):
             self.ring = msgspec.msgpack.decode(unlocked, type=Ring)
         else:
@@ -118,8 +129,7 @@ class RecordKey:
 
     def _working(self, number: int) -> bytes | None:
         if number > self.number:
-            with self._database.reading() as connection:
-                self.refresh(connection)
+            self.follow()
         working = self.ring.working
         return working[number - 1] if 0 < number <= len(working) else None
 

@@ -41,9 +41,10 @@ class LaunchStore:
             "patient_key": self._key.patient(launch.tenant, launch.fhir_server, launch.patient_id),
             "expires_at": launch.expires_at,
             "format": FORMAT,
-            "body": self._key.encrypt(msgspec.msgpack.encode(launch), "launch", launch_id, secret),
         }
         with self._database.writing() as connection:
+            self._key.refresh(connection)
+            row["body"] = self._key.encrypt(msgspec.msgpack.encode(launch), "launch", launch_id, secret)
             connection.execute(delete(launches).where(launches.c.expires_at <= now))
             connection.execute(launches.insert(), row)
 

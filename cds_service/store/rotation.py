@@ -74,17 +74,13 @@ def retire_key_file(settings: Settings, key: RecordKey) -> Path | None:
 
 
 def reseal(database: Database, key: RecordKey) -> Resealed:
-    """Encrypt every body under the working key. It may be stopped at any time, and run again."""
-    done = 0
-    while True:  # until a pass finds nothing: a write that began before the rotation may land behind us
-        passed = [_reseal(database, key, sealed) for sealed in ALL_SEALED]
-        if not (found := sum(one.done for one in passed)):
-            break
-        done += found
+    """Encrypt every body under the working key, and then refuse older ones. It may be stopped and rerun."""
+    number = key.number
+    passed = [_reseal(database, key, sealed) for sealed in ALL_SEALED]
     with database.writing() as connection:
         key.reload(connection, lock=True)
-        key.store(connection, replace(key.ring, reads_clear=False))
-    return Resealed(done, sum(one.damaged for one in passed))
+        key.store(connection, replace(key.ring, oldest=max(number, key.ring.oldest)))
+    return Resealed(sum(one.done for one in passed), sum(one.damaged for one in passed))
 
 
 def _reseal(database: Database, key: RecordKey, sealed: Sealed) -> Resealed:

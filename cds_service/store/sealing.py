@@ -41,7 +41,7 @@ class Sealed(NamedTuple):
         format, body = row[f"{self.prefix}format"], row[f"{self.prefix}body"]
         if not isinstance(body, bytes) or not isinstance(format, int):
             raise Unreadable("Its stored content is damaged.")
-        if format == CLEAR and key.ring.reads_clear:
+        if format == CLEAR and key.ring.oldest == 0:
             return body
         if format > FORMAT:
             raise Unreadable(f"It is in format {format}, which needs a newer Chartside.")

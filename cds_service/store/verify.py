@@ -1,7 +1,7 @@
 """Checking the whole record against its chains, while it is being written to."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -61,17 +61,15 @@ class _Cards(Struct):
     cards: list[_Card]
 
 
-def verify(
-    store: Store, checkpoints: Iterable[Checkpoint] = (), progress: Callable[[int], None] = lambda _: None
-) -> Iterator[Verified]:
-    """Each chain, as far as it went when its turn came. The caller has checked the checkpoints' signatures."""
+def verify(store: Store, checkpoints: Iterable[Checkpoint] = ()) -> Iterator[Verified]:
+    """Each chain, as far as it went when its turn came. The checkpoints' signatures have been checked."""
     marks: defaultdict[str, set[tuple[int, str]]] = defaultdict(set)
     for checkpoint in checkpoints:
         for tenant, mark in checkpoint.ends.items():
             marks[tenant].add(mark)
     with store.database.reading() as connection:
         for tenant in sorted({*tenants(connection, store.key), *marks}):
-            yield _Walk(store, connection, tenant).to_the_end(marks[tenant], progress)
+            yield _Walk(store, connection, tenant).report(marks[tenant])
 
 
 class _Walk:
@@ -83,7 +81,15 @@ class _Walk:
         self._erased_at: dict[str, int] = {}
         """For the patients of the page in hand: the sequence number of their last erasure."""
 
-    def to_the_end(self, marks: set[tuple[int, str]], progress: Callable[[int], None]) -> Verified:
+    def report(self, marks: set[tuple[int, str]]) -> Verified:
+        try:
+            self._walk(marks)
+        except (ValueError, TypeError, OverflowError):  # SQLite lets any column hold anything
+            message = f"A row after entry {self._report.sequence} is malformed, so the rest was not checked."
+            self._fault("entry-changed", message)
+        return self._report
+
+    def _walk(self, marks: set[tuple[int, str]]) -> None:
         report, number = self._report, self._key.number
         end, last = self._end()
         unmet = marks - {(0, "")}
@@ -97,7 +103,6 @@ class _Walk:
                 report.sequence, report.digest = entry.sequence, entry.chain_digest
                 report.entries += 1
                 report.runs += isinstance(entry, Header)
-            progress(len(page))
         self._check_end(end, number)
         if unmet:
             first, _ = min(unmet)
@@ -105,7 +110,6 @@ class _Walk:
             message = f"A checkpoint's entry {first} {how}: the record was rolled back, or cut off."
             self._fault("checkpoint", message)
         self._check_strays()
-        return report
 
     def _end(self) -> tuple[End | None, int]:
         """With the highest sequence number there is. One statement, so that no write comes between them."""
@@ -136,7 +140,7 @@ class _Walk:
         return False
 
     def _links(self, entry: Entry, previous: str) -> bool:
-        return isinstance(entry.key_number, int) and link(entry, previous, self._key) == entry.chain_digest
+        return link(entry, previous, self._key) == entry.chain_digest
 
     def _check_content(self, entry: Entry) -> None:
         if isinstance(entry, Event) and entry.kind not in ("view", "feedback"):
@@ -210,7 +214,7 @@ class _Walk:
         if end is None:
             what = "The end of the chain" if report.entries else "The tenant's whole chain"
             self._fault("end", f"{what} has been removed.")
-        elif not (isinstance(end.key_number, int) and end.is_sealed(self._key, number)):
+        elif not end.is_sealed(self._key, number):
             self._fault(
                 "end", "The end of the chain is not sealed by the key: entries may have been cut off."
             )

@@ -41,8 +41,10 @@ def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
                 click.echo("\n".join(_lines(report)))
         if not reports:
             click.echo(f"There is no entry in {store.database.name}.", err=True)
-        if store.key.ring.reads_clear:
+        if (oldest := store.key.ring.oldest) == 0:
             click.echo("Content from before encryption may be left. Run: chartside db encrypt", err=True)
+        elif oldest < store.key.number:
+            click.echo("A rotation of the key is unfinished. Run: chartside db rotate-key", err=True)
     if not path:
         click.echo("With no --checkpoint, a roll-back to an earlier state would not show.", err=True)
     if faulty:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import delete, func, select, text
+from sqlalchemy import delete, text
 
 from agents.core.context import Context
 from agents.core.errors import BadSetting
@@ -15,9 +15,9 @@ from cds_service.assessment import Caller, assess
 from cds_service.hooks.feedback import Feedback
 from cds_service.settings import Settings
 from cds_service.store import Store, StoreUnavailable, migrate, schema
-from cds_service.store.database import Database
 from cds_service.tenants import load_tenant
 from tests.builders import NOW, chart_of, observation, patient
+from tests.cds_service.store.records import change, count
 from tests.servers.programs import free_port
 
 CALLER = Caller("patient-view", "https://ehr.example.org/fhir", "Practitioner/planted-user")
@@ -28,33 +28,10 @@ RESOURCES = (
 )
 
 
-@pytest.fixture
-def settings(database_url):
-    return Settings(database_url=database_url)
-
-
-@pytest.fixture
-def store(settings):
-    with closing(Database(settings)) as database:
-        migrate.upgrade(database)
-    with closing(Store.open(settings)) as store:
-        yield store
-
-
 def saved(store, at=NOW, tenant="local", **settings):
     run = assess(chart_of(*RESOURCES, at=at), load_tenant(Settings(**settings)), CALLER)
     store.runs.save(tenant, run, at)
     return run
-
-
-def count(store, table):
-    with store.database.reading() as connection:
-        return connection.scalar(select(func.count()).select_from(table))
-
-
-def change(store, statement):
-    with store.database.writing() as connection:
-        connection.execute(statement)
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses_and_can_run_twice(store):

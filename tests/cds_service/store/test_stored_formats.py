@@ -17,7 +17,9 @@ from cds_service.demo import SAMPLES, hook_request
 from cds_service.runtime import Runtime
 from cds_service.settings import Settings
 from cds_service.store import Store
+from cds_service.store.sealing import ALL_SEALED, FORMAT
 from tests.builders import NOW
+from tests.cds_service.store.records import chartside, faults, rows
 from tests.radiographs import endpoint, imaging_study
 from tests.service import Service, hook, ids
 
@@ -60,6 +62,23 @@ def test_every_run_and_job_reads_as_it_did(released):
 def test_a_card_that_was_overridden_stays_away(released, start_service):
     body = hook_request(SAMPLES["clinic"], NOW)
     assert set(ids(start_service().cards(body))) - set(ids(released[0].cards(body))) == {"diabetes"}
+
+
+def test_it_verifies_and_can_be_encrypted_and_rotated(released, monkeypatch):
+    service, expected = released
+    store = service.store
+    monkeypatch.setenv("CHARTSIDE_DATABASE_URL", f"sqlite:///{store.database.name}")
+    monkeypatch.setenv("CHARTSIDE_RECORD_KEY", KEY)
+    chartside("audit", "verify")
+    chartside("db", "encrypt")
+    assert {row["format"] for sealed in ALL_SEALED for row in rows(store, sealed.table)} == {FORMAT}
+    monkeypatch.setenv("CHARTSIDE_NEXT_RECORD_KEY", new := KEY.upper())
+    chartside("db", "rotate-key")
+    chartside("db", "compact")
+    assert b"diabetes" not in Path(store.database.name).read_bytes()
+    with closing(Store.open(Settings())) as rotated:
+        assert (rotated.key.secret, faults(rotated)) == (new, {})
+        assert_holds(contents(rotated), expected)
 
 
 def _record(name):

@@ -1,0 +1,163 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from cds_service.store import Store, entries, schema
+from cds_service.store.checkpoints import Checkpoint
+from cds_service.store.removal import erase, expire_all
+from cds_service.store.verify import verify
+from tests.builders import NOW
+from tests.cds_service.store.records import change, chartside, faults, fill, printed, rows, saved
+
+OWN = "tenant = :tenant"
+LAST = f"(SELECT id FROM run_headers WHERE {OWN} AND sequence = 5)"
+CUT = (f"DELETE FROM run_contents WHERE run_id = {LAST}", f"DELETE FROM run_headers WHERE id = {LAST}")
+MOVE_END = (
+    "UPDATE chains SET sequence = 4, digest = "
+    f"(SELECT chain_digest FROM run_headers WHERE {OWN} AND sequence = 4) WHERE {OWN}"
+)
+WIPE = [f"DELETE FROM {table} WHERE {OWN}" for table in ("run_contents", "run_headers", "events", "chains")]
+
+
+def renumber(old, new):
+    return f"UPDATE run_headers SET sequence = {new} WHERE {OWN} AND sequence = {old}"
+
+
+def other_body(table):
+    return (
+        f"UPDATE {table} SET body = (SELECT body FROM {table} WHERE tenant = 'untouched' LIMIT 1) WHERE {OWN}"
+    )
+
+
+# Each tenant's chain is a run, feedback, a view and two more runs.
+TAMPERING = {
+    "header changed": ([f"UPDATE run_headers SET pipeline = 'orders' WHERE id = {LAST}"], {"entry-changed"}),
+    "event changed": ([f"UPDATE events SET kind = 'rotation' WHERE {OWN}"], {"entry-changed"}),
+    "header removed": ([f"DELETE FROM run_headers WHERE {OWN} AND sequence = 4"], {"entry-missing"}),
+    "event removed": ([f"DELETE FROM events WHERE {OWN} AND sequence = 2"], {"entry-missing"}),
+    "reordered": ([renumber(4, 9), renumber(5, 4), renumber(9, 5)], {"entry-changed", "end"}),
+    "tail cut": (CUT, {"entry-missing"}),
+    "tail cut and end moved": ([*CUT, MOVE_END], {"end"}),
+    "tenant removed": (WIPE, {"end"}),
+    "content removed": ([CUT[0]], {"content-missing"}),
+    "chart removed": ([f"DELETE FROM snapshots WHERE {OWN}"], {"content-changed"}),
+    "card removed": ([f"DELETE FROM cards WHERE run_id = {LAST}"], {"content-changed"}),
+    "card given to another": ([f"UPDATE cards SET user_key = 'x' WHERE {OWN}"], {"content-changed"}),
+    "feedback removed": ([f"DELETE FROM feedback WHERE {OWN}"], {"content-missing"}),
+    "feedback made later": (
+        [f"UPDATE feedback SET received_at = '2030-01-01' WHERE {OWN}"],
+        {"content-changed"},
+    ),
+    "view removed": ([f"DELETE FROM views WHERE {OWN}"], {"content-missing"}),
+    "called unencrypted": ([f"UPDATE cards SET format = 1 WHERE {OWN}"], {"content-changed"}),
+    "erasure made up": (
+        [
+            CUT[0],
+            "INSERT INTO events SELECT id, tenant, 6, patient_key, 'erasure', sealed_at, '{}', key_number, "
+            f"'', chain_digest FROM run_headers WHERE id = {LAST}",
+        ],
+        {"content-missing", "entry-changed", "end"},
+    ),
+} | {
+    f"{table} swapped": ([other_body(table)], {"content-changed"})
+    for table in ("run_contents", "snapshots", "cards", "feedback", "views")
+}
+
+
+def five_entries(store, tenant):
+    fill(store, tenant=tenant)
+    saved(store, "p2", tenant)
+    saved(store, "p3", tenant)
+
+
+def test_each_kind_of_tampering_is_found_and_blamed_on_its_own_tenant(store, monkeypatch):
+    monkeypatch.setattr(entries, "PAGE", 4)
+    for tenant in ("untouched", *TAMPERING):
+        five_entries(store, tenant)
+    for tenant, (statements, _) in TAMPERING.items():
+        change(store, *statements, tenant=tenant)
+    assert faults(store) == {tenant: kinds for tenant, (_, kinds) in TAMPERING.items()}
+
+
+def test_later_writes_go_on_and_do_not_hide_a_cut(store):
+    for tenant, statements in (("cut", [*CUT, MOVE_END]), ("removed", WIPE)):
+        five_entries(store, tenant)
+        change(store, *statements, tenant=tenant)
+        saved(store, tenant=tenant)
+        saved(store, tenant=tenant)
+    assert faults(store) == {"cut": {"end"}, "removed": {"end"}}
+
+
+def test_only_a_checkpoint_finds_a_record_put_back_to_a_state_that_it_once_had(store):
+    fill(store)
+    saved(store, "p2")
+    [then], early = rows(store, schema.chains), Checkpoint.take(store, NOW)
+    saved(store, "p3")
+    late = Checkpoint.take(store, NOW)
+    assert faults(store, early, late) == {}
+    change(store, *CUT, tenant="local")
+    change(store, schema.chains.update().values(then))
+    assert faults(store) == faults(store, early) == {}
+    assert faults(store, early, late) == {"local": {"checkpoint"}}
+    saved(store, "p4")  # it has grown to the same length again
+    assert faults(store, late) == {"local": {"checkpoint"}}
+
+
+def test_the_record_verifies_while_it_is_written_erased_and_expired(store, settings, monkeypatch):
+    monkeypatch.setattr(entries, "PAGE", 5)
+    done, brief = threading.Event(), settings.model_copy(update={"retention_days": 1})
+
+    def write(number):
+        own, tenant = (store, other)[number % 2], ("local", "b")[number % 3 == 0]
+        fill(own, f"p{number}", tenant, NOW - timedelta(days=number % 2 * 9))
+        saved(own, "shared", tenant, NOW - timedelta(days=number % 2 * 9))
+        if number % 4 == 0:
+            erase(own, tenant, own.key.patient(tenant, "", "shared"), NOW, "someone")
+            expire_all(own, brief, NOW)
+
+    def watch():
+        found = [faults(other)]
+        while not done.is_set():
+            found.append(faults(other))
+        return found
+
+    with closing(Store.open(settings)) as other, ThreadPoolExecutor(5) as pool:
+        watching = pool.submit(watch)
+        try:
+            list(pool.map(write, range(12)))
+        finally:
+            done.set()
+        assert not any(watching.result())
+    assert {report.tenant: (report.ok, report.runs) for report in verify(store)} == {
+        "b": (True, 8),
+        "local": (True, 16),
+    }
+
+
+def test_the_command_exits_1_on_a_fault_and_refuses_a_changed_checkpoint(store):
+    five_entries(store, "local")
+    Path("kept").write_text(line := chartside("audit", "checkpoint").stdout)
+    assert "local: intact" in chartside("audit", "verify", "--checkpoint", "kept").stdout
+    change(store, *CUT, MOVE_END, tenant="local")
+    [report] = printed("audit", "verify", "--checkpoint", "kept", "--json", code=1)
+    assert [fault["kind"] for fault in report["faults"]] == ["end", "checkpoint"]
+    assert "tampered with" in chartside("audit", "checkpoint", code=1).stderr
+    Path("kept").write_text(line.replace("[5,", "[4,"))
+    assert "not signed" in chartside("audit", "verify", "--checkpoint", "kept", code=1).stderr
+    Path("kept").write_text("rubbish")
+    assert "Line 1" in chartside("audit", "verify", "--checkpoint", "kept", code=2).stderr
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_column_of_the_wrong_type_is_a_fault_and_no_crash(store):
+    saved(store)
+    change(store, "UPDATE run_headers SET sealed_at = 'soon'")
+    assert faults(store) == {"local": {"entry-changed"}}
+
+
+def test_a_database_that_is_not_there_does_not_pass():
+    assert "no database" in chartside("audit", "verify", code=1).stderr
