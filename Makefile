@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := $(BIN)/python .ci/install.py
+# Each core already has a process, and numerical libraries' threads would only spin against one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
 
 # Without cached bytecode, every process that a test starts would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-imaging install lint test test-fast test-integration test-slow
+.PHONY: demo demo-imaging install lint test test-fast test-slow
 
 demo: .venv/.base
 	@$(BIN)/chartside demo
@@ -21,37 +23,33 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The integration tests share one HAPI server, so they run in one process, beside the other slow tests.
-test: .venv/.all lint test-fast
-	@$(MAKE) --no-print-directory -j2 test-integration test-slow
+test: .venv/.all lint test-fast test-slow
 
-test-integration: .venv/.all
-	$(BIN)/pytest -q -m "server or imaging" tests/integration
-
-test-slow: .venv/.all
-	$(BIN)/pytest -q -m "server or imaging" --ignore tests/integration -p no:cacheprovider
-
-# Each core already has a process, and numerical libraries' threads would only spin against one another.
 test-fast: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not server and not imaging"
+	$(PYTEST) -n auto --dist worksteal -m "not server and not imaging"
+
+# These spend much of their time waiting, so three processes suit two cores. tests/conftest.py groups them.
+test-slow: .venv/.all
+	$(PYTEST) -n 3 --dist loadgroup --no-loadscope-reorder --durations 10 -m "server or imaging"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Chartside needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
-	$(PYTHON) -m venv .venv
+	@echo "Installing Chartside into .venv."
+	@$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | $(BIN)/python
-	$(PIP) -e .
+	@$(INSTALL) -e .
 	@touch $@
 
 .venv/.imaging: pyproject.toml | $(BIN)/python
 	@echo "Installing torch and the other imaging libraries. With CUDA's, on Linux, they take several GB."
-	$(PIP) -e ".[imaging]" pydicom-data
+	$(INSTALL) -e ".[imaging]" pydicom-data
 	@touch .venv/.base $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(PIP) -e ".[dev,datasets]"
+	$(INSTALL) -e ".[dev,datasets]"
 	@touch .venv/.base $@
 
 .venv/.all: pyproject.toml | $(BIN)/python
-	$(PIP) -e ".[dev,datasets,imaging,train]"
+	$(INSTALL) -e ".[dev,datasets,imaging,train]"
 	@touch .venv/.base .venv/.dev $@

@@ -20,6 +20,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under `--dist loadgroup` a file stays in one process, and so do all the files that use HAPI.
+
+    The longest go first, so that the run ends with small pieces and no core idle.
+    """
+    if not config.getoption("loadgroup", False):
+        return
+    on_hapi = {item.path for item in items if "hapi" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("hapi" if item.path in on_hapi else item.path.stem))
+    items.sort(key=lambda item: (item.path not in on_hapi, item.path.parent.name != "integration"))
+
+
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch, tmp_path):
     """No test sees the developer's settings or writes to their data directory."""
