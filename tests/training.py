@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 
 from agents.core.reasoning import prompts
-from agents.evaluation.questions import Scope, make_cases
-from agents.evaluation.templates import TRAINING
+from agents.evaluation.hops.questions import Scope, make_cases
+from agents.evaluation.hops.templates import TRAINING
 from agents.pipelines.workflows import load_workflows
 from agents.training.conversation import Stage
 from tests.benchmark_charts import history

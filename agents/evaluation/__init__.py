@@ -1,1 +1,1 @@
-"""How well predictions match outcomes."""
+"""How well models do: on a labelled cohort, on questions about charts, and over time at a site."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agents.core.model import Prompt, Reply
 from agents.core.reasoning import prompts
-from agents.evaluation.questions import Case, Question
+from agents.evaluation.hops.questions import Case, Question
 from agents.training.conversation import Lesson, Stage
 from agents.training.folder import kept
 from agents.training.lessons import reflection, succeeded

@@ -8,8 +8,8 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agents.evaluation.questions import Case, NoQuestion, Question, Scope, make_cases
-from agents.evaluation.templates import BENCHMARK, TRAINING
+from agents.evaluation.hops.questions import Case, NoQuestion, Question, Scope, make_cases
+from agents.evaluation.hops.templates import BENCHMARK, TRAINING
 from agents.training.conversation import Lesson, Stage
 from agents.training.lessons import solved
 from agents.training.recipe import CannotTrain, Course

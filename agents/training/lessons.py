@@ -7,9 +7,9 @@ from typing import Any
 
 from agents.core.model import Reply
 from agents.core.trajectory import ToolAnswered
-from agents.evaluation.facts import Call
-from agents.evaluation.marking import is_right
-from agents.evaluation.questions import Case, Question
+from agents.evaluation.hops.facts import Call
+from agents.evaluation.hops.marking import is_right
+from agents.evaluation.hops.questions import Case, Question
 from agents.training.conversation import Conversation, Lesson, Stage
 from fhir_adapter.concepts import CONCEPTS
 

@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 from msgspec import Struct
 
-from agents.evaluation.marking import tool_choice
+from agents.evaluation.hops.marking import tool_choice
 from agents.training.attempts import Tried
 
 __all__ = ["Estimate", "Row", "gain", "rows", "share"]

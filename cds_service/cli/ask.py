@@ -14,7 +14,7 @@ from agents.pipelines.workflows import DEFAULT, WORKFLOWS
 from cds_service.assessment import Assessment, Caller, with_cards, without_cards
 from cds_service.cli.charts import at_option, one_chart
 from cds_service.cli.options import ehr_option, json_option, opened_store, pass_settings
-from cds_service.cli.printing import console, print_assessment, print_json
+from cds_service.cli.printing import console, print_assessment, print_json, safe_lines
 from cds_service.cli.steps import progress_rows
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import LOCAL, Settings
@@ -81,5 +81,5 @@ def _print(run: Assessment) -> None:
     print_assessment(out, run, but="workup")
     if run.result.answer:
         out.print("Answer, by a language model", style="bold underline")
-        for line in run.result.answer.splitlines():
-            out.print(" " * (2 + len(line) - len(line.lstrip())) + one_line(line), soft_wrap=True)
+        for line in safe_lines(run.result.answer):
+            out.print(f"  {line}", soft_wrap=True)

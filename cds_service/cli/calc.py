@@ -11,7 +11,7 @@ from agents.core.run import Run
 from agents.tools.calculators.catalogue import calculate, describe_calculator, list_calculators
 from cds_service.cli.charts import at_option, chart_option, one_chart
 from cds_service.cli.options import ehr_option, json_option, pass_settings
-from cds_service.cli.printing import print_json
+from cds_service.cli.printing import print_json, safe_lines
 from cds_service.cli.tool import key_values
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
@@ -75,8 +75,8 @@ def _print(result: object, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    for line in str(result).splitlines():
-        click.echo(" " * (len(line) - len(line.lstrip())) + one_line(line))
+    for line in safe_lines(str(result)):
+        click.echo(line)
 
 
 def _list(as_json: bool) -> None:

@@ -150,7 +150,7 @@ def _image(path: Path) -> Image | Refused:
 
 def _backend(settings: Settings, chosen: BackendName | None) -> Backend:
     options = settings.imaging
-    folder = options.weights_dir or settings.data_dir / "weights"
+    folder = settings.weights_dir
     name = chosen or options.backend
     try:
         return load_backend(name, folder, download=options.download, sha256=options.weights_sha256)

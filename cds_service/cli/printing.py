@@ -32,6 +32,11 @@ def print_json(content: object) -> None:
     sys.stdout.flush()
 
 
+def safe_lines(text: str) -> list[str]:
+    """Each with its indent, and without control characters."""
+    return [" " * (len(line) - len(line.lstrip())) + one_line(line) for line in text.splitlines()]
+
+
 def print_rows(out: Console, rows: Iterable[tuple[str | Text, str | Text]]) -> None:
     """Labels on the left, and their text wrapping on the right."""
     table = Table.grid(padding=(0, 2))

@@ -15,7 +15,7 @@ from agents.core.run import Run
 from agents.core.tool import Tool
 from cds_service.cli.charts import at_option, chart_option, one_chart
 from cds_service.cli.options import ehr_option, json_option, pass_settings
-from cds_service.cli.printing import print_json
+from cds_service.cli.printing import print_json, safe_lines
 from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
 from cds_service.tenants import load_tenant
@@ -65,8 +65,8 @@ def command(
     if as_json:
         print_json({"tool": tool.name, "result": msgspec.to_builtins(result)})
     else:
-        for line in toolbox.written(result).splitlines():
-            click.echo(" " * (len(line) - len(line.lstrip())) + one_line(line))
+        for line in safe_lines(toolbox.written(result)):
+            click.echo(line)
 
 
 def key_values(arguments: Sequence[str]) -> dict[str, str]:

@@ -13,9 +13,9 @@ from rich.table import Table
 from agents.core.context import Context
 from agents.core.errors import BadSetting, NotAssessed
 from agents.core.model import LANGUAGE_MODEL
-from agents.evaluation.benchmark import Figures, Outcome, figures, put_questions
-from agents.evaluation.paired_images import PairedImages
-from agents.evaluation.questions import HOPS, NoQuestion, make_cases
+from agents.evaluation.hops.benchmark import Figures, Outcome, figures, put_questions
+from agents.evaluation.hops.paired_images import PairedImages
+from agents.evaluation.hops.questions import HOPS, NoQuestion, make_cases
 from agents.tools.radiographs import CHEST_READER, NoReader
 from cds_service.assets import site_assets
 from cds_service.cli.charts import each_chart, read_time

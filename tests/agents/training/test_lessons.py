@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from agents.core.model import Reply, ToolRequest
 from agents.core.reasoning.protocols import WIRES
-from agents.evaluation.questions import Question
-from agents.evaluation.templates import BENCHMARK, TRAINING
+from agents.evaluation.hops.questions import Question
+from agents.evaluation.hops.templates import BENCHMARK, TRAINING
 from agents.training.attempts import Examiner
 from agents.training.data import make_data
 from agents.training.lessons import WITHDRAWAL, acting, answering, solved

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from agents.evaluation import benchmark
+from agents.evaluation.hops import benchmark
 from cds_service.cli import main
 from tests.benchmark_charts import history, solver
 from tests.builders import bundle, observation, patient

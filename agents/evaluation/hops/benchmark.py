@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from agents.core.context import Context
 from agents.core.run import Request, Run
-from agents.evaluation.marking import is_right, tool_choice
-from agents.evaluation.questions import HOPS, TOPICS, Case, Question
+from agents.evaluation.hops.marking import is_right, tool_choice
+from agents.evaluation.hops.questions import HOPS, TOPICS, Case, Question
 from agents.pipelines.workflows import WORKFLOWS
 from agents.pipelines.workup import Attempt, work_up
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from agents.core.context import Context
 from agents.core.run import Run
-from agents.evaluation.facts import LONGEST_SCORE, Call, Fact, Facts, Unaskable
-from agents.evaluation.paired_images import PairedImages, Pairing
-from agents.evaluation.templates import BENCHMARK, Templates
+from agents.evaluation.hops.facts import LONGEST_SCORE, Call, Fact, Facts, Unaskable
+from agents.evaluation.hops.paired_images import PairedImages, Pairing
+from agents.evaluation.hops.templates import BENCHMARK, Templates
 from fhir_adapter.chart import Chart
 
 __all__ = ["HOPS", "TOPICS", "Case", "NoQuestion", "Question", "Scope", "make_cases"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from agents.evaluation.facts import Unaskable
+from agents.evaluation.hops.facts import Unaskable
 from agents.knowledge.chest_labels import CHEST_LABELS
 from agents.tools.radiographs import ChestScores, Pictures, was_child
 from fhir_adapter.chart import Chart

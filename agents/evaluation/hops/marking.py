@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agents.evaluation.questions import Question
+from agents.evaluation.hops.questions import Question
 
 __all__ = ["is_right", "tool_choice"]
 

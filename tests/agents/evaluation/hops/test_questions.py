@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from agents.core import toolbox
 from agents.core.context import Context
 from agents.core.run import Run
-from agents.evaluation.facts import Call, Facts, Unaskable
-from agents.evaluation.marking import is_right, tool_choice
-from agents.evaluation.questions import Question, make_cases
+from agents.evaluation.hops.facts import Call, Facts, Unaskable
+from agents.evaluation.hops.marking import is_right, tool_choice
+from agents.evaluation.hops.questions import Question, make_cases
 from tests.benchmark_charts import history
 from tests.builders import ago, chart_of, observation
 

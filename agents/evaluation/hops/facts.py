@@ -12,7 +12,7 @@ from agents.core import toolbox
 from agents.core.errors import BadCall, NotAssessed
 from agents.core.run import Run
 from agents.core.wording import listed, quantity
-from agents.evaluation.templates import BENCHMARK, Templates
+from agents.evaluation.hops.templates import BENCHMARK, Templates
 from agents.knowledge.drugs.formulary import FORMULARY
 from agents.knowledge.drugs.tables import items
 from agents.tools.calculators.answer import span
