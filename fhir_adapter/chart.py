@@ -73,15 +73,21 @@ class Chart(Struct, frozen=True, kw_only=True):
         since = self.as_of - within
         first = bisect_left(series, since, key=_time_of)
         day_before = series[bisect_left(series, since - _DAY, key=_time_of) : first]
-        return (*(m for m in day_before if m.precision == "day" and m.time + _DAY > since), *series[first:])
+        return (
+            tuple([m for m in day_before if m.precision == "day" and m.time + _DAY > since]) + series[first:]
+        )
 
     def values(self, concept: str, within: timedelta | None = None) -> tuple[Measurement, ...]:
         """Like `results`, but only the exact ones, which are safe to calculate with."""
-        return tuple(m for m in self.results(concept, within) if m.comparator is None)
+        series = self.results(concept, within)
+        exact = [m for m in series if m.comparator is None]
+        return series if len(exact) == len(series) else tuple(exact)
 
     def latest(self, concept: str, within: timedelta | None = None) -> Measurement | None:
         """The most recently collected result, which may be a bound."""
-        series = self.results(concept, within)
+        series = self.results(concept)
+        if series and within is not None and series[-1].time < self.as_of - within:
+            series = self.results(concept, within)
         return series[-1] if series else None
 
     def items(self) -> Iterator[Item | Measurement]:

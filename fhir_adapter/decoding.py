@@ -11,9 +11,18 @@ import msgspec
 from msgspec import Raw, Struct, inspect
 
 from fhir_adapter.resource_types import RESOURCE_TYPES
-from fhir_adapter.resources import AnyResource, Reference
+from fhir_adapter.resources import AnyResource, Patient, Reference, WholeBundle
 
-__all__ = ["UNREADABLE", "VIEWS", "Json", "Malformed", "decode_part", "decode_resource", "mend_text"]
+__all__ = [
+    "UNREADABLE",
+    "VIEWS",
+    "Json",
+    "Malformed",
+    "decode_part",
+    "decode_resource",
+    "decode_whole",
+    "mend_text",
+]
 
 T = TypeVar("T")
 Json = bytes | Raw
@@ -24,6 +33,10 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 VIEWS: dict[str, type] = {view.__name__: view for view in get_args(AnyResource)}
 
 _RESOURCE: msgspec.json.Decoder[AnyResource] = msgspec.json.Decoder(AnyResource)
+# A union, so that resourceType is required.
+_WHOLE = msgspec.json.Decoder(WholeBundle | Patient)
+_MOST_IN_ONE_GO = 16 << 20
+"""Bytes. The entries of a larger Bundle are counted against the limit before they take up memory."""
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _TYPES_IN_ANY_CASE = {name.lower(): name for name in RESOURCE_TYPES}
 # Without these a resource would say something else: whose it is, whether it stands, what, when, how much.
@@ -58,6 +71,19 @@ def decode_resource(json: Json) -> AnyResource | Malformed | None:
         return _RESOURCE.decode(json)
     except UNREADABLE:
         return _decode_misshapen(json)
+
+
+def decode_whole(json: Json) -> AnyResource | Malformed | None:
+    """Like `decode_resource`, but a Bundle that has nothing wrong with it comes with its entries read.
+
+    A batch response does not, as its entries have a status of their own.
+    """
+    if len(json) <= _MOST_IN_ONE_GO:
+        with suppress(*UNREADABLE):
+            found: AnyResource = _WHOLE.decode(json)
+            if not (isinstance(found, WholeBundle) and found.type == "batch-response"):
+                return found
+    return decode_resource(json)
 
 
 def decode_part(json: Json, shape: type[T]) -> T | None:

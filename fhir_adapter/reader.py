@@ -91,16 +91,17 @@ def build_chart(
 
     observations = ObservationReader(reading)
     items: dict[str, list[Item]] = defaultdict(list)
-    set_aside = _malformed(records, identity)
+    set_aside, named = _malformed(records, identity), identity.source
     for source, resource in _current(records, zone, reading.issued_by, set_aside):
-        if not isinstance(resource, fhir.Clinical):
+        if type(resource) is not fhir.Observation and not isinstance(resource, fhir.Clinical):
             if resource.unread and (source == identity.source or not isinstance(resource, fhir.Patient)):
                 set_aside += _unread(reading, source, resource)
             continue
         try:
-            if not identity.owns(resource.subject or resource.patient):
+            subject = resource.subject or resource.patient
+            if not (subject and subject.reference == named) and not identity.owns(subject):
                 raise Unusable("other-patient", "It is about another patient.")
-            if isinstance(resource, fhir.Observation):
+            if type(resource) is fhir.Observation:
                 observations.read(source, resource)
             else:
                 field, convert = CONVERSIONS[type(resource)]

@@ -1,14 +1,23 @@
 """Resources as they arrive, from prefetch, a FHIR server or files, before they become a Chart."""
 
 import hashlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from fhir_adapter import resources as fhir
-from fhir_adapter.decoding import UNREADABLE, Json, Malformed, decode_part, decode_resource
+from fhir_adapter.decoding import (
+    UNREADABLE,
+    VIEWS,
+    Json,
+    Malformed,
+    decode_part,
+    decode_resource,
+    decode_whole,
+)
 from fhir_adapter.sections import Gap, Section
 from fhir_adapter.versions import current_version
 
@@ -19,11 +28,19 @@ R = TypeVar("R", bound=fhir.Resource)
 _WHOLE_ENTRY = msgspec.json.Decoder(fhir.WholeEntry)
 _LOOSE_ENTRY = msgspec.json.Decoder(fhir.LooseEntry)
 _MAX_BUNDLE_NESTING = 8
+_PREFIXES = {view: f"{name}/" for name, view in VIEWS.items() if name not in ("Bundle", "OperationOutcome")}
+"""Of the source references of the resources that are kept."""
 
 
 class TooManyResources(ValueError):
     def __init__(self, limit: int) -> None:
         super().__init__(f"There are more than {limit:,} resources, which is the limit.")
+
+
+class _Entry(msgspec.Struct):
+    resource: Any
+    """A view; Malformed; or None for a type that is not read."""
+    full_url: str | None
 
 
 @dataclass
@@ -45,20 +62,21 @@ class Records:
 
         OperationOutcomes are returned and not kept; what cannot be read goes to `malformed`.
         """
-        return self.add(decode_resource(json), full_url)
+        return self.add(decode_whole(json), full_url)
 
     def add(
         self, resource: fhir.Resource | Malformed | None, full_url: str | None = None
     ) -> list[fhir.Resource]:
         """Like `read`, for what `decode_resource` returned."""
         found: list[fhir.Resource] = []
-        self._add(resource, full_url, found, 0)
+        self._add([_Entry(resource, full_url)], found, 0)
         return found
 
     def of_type(self, view: type[R]) -> Iterator[tuple[str, R]]:
         """Each resource of one type, in its newest version, with its source reference."""
+        views = {each for each in _PREFIXES if issubclass(each, view)}  # isinstance is slow on Structs
         for source, copies in self.versions.items():
-            if isinstance(copies[0], view):
+            if type(copies[0]) in views:
                 yield source, cast(R, current_version(copies))
 
     def source_of(self, reference: str) -> str:
@@ -87,24 +105,30 @@ class Records:
         return cast(R, current_version(copies)) if copies and isinstance(copies[0], view) else None
 
     def _add(
-        self,
-        resource: fhir.Resource | Malformed | None,
-        full_url: str | None,
-        found: list[fhir.Resource],
-        depth: int,
+        self, entries: Iterable[fhir.WholeEntry | _Entry], found: list[fhir.Resource], depth: int
     ) -> None:
-        if type(resource) is fhir.Bundle:
-            self._add_entries(resource, found, depth)
-            return
-        self.count += 1
-        if self.limit is not None and self.count > self.limit:
-            raise TooManyResources(self.limit)
-        if isinstance(resource, fhir.Resource):
-            found.append(resource)
-            if type(resource) is not fhir.OperationOutcome:
-                self._keep(resource, full_url)
-        elif resource is not None:
-            self.malformed.append(resource)
+        versions, limit = self.versions, math.inf if self.limit is None else self.limit
+        for entry in entries:
+            resource, full_url = entry.resource, entry.full_url
+            prefix = _PREFIXES.get(type(resource))
+            if prefix is None and isinstance(resource, fhir.Bundle):
+                self._add_entries(resource, found, depth)
+                continue
+            self.count += 1
+            if self.count > limit:
+                raise TooManyResources(int(limit))
+            if prefix:
+                if not resource.id:
+                    resource.id = _stand_in_id(resource, full_url)
+                source = prefix + resource.id
+                versions.setdefault(source, []).append(resource)
+                if full_url:
+                    self._full_urls[full_url] = source
+                found.append(resource)
+            elif isinstance(resource, Malformed):
+                self.malformed.append(resource)
+            elif resource is not None:
+                found.append(resource)
 
     def _add_entries(self, bundle: fhir.Bundle, found: list[fhir.Resource], depth: int) -> None:
         if self.limit is not None and self.count + len(bundle.entry) > self.limit:
@@ -114,21 +138,15 @@ class Records:
             return
         if "link" in bundle.unread:
             self.malformed.append(Malformed("link has the wrong type, so pages may be missing", "Bundle"))
-        for raw in bundle.entry:
-            try:
-                entry = _WHOLE_ENTRY.decode(raw)
-            except UNREADABLE:
-                self._add(*_loose_entry(raw), found, depth + 1)
-            else:
-                self._add(entry.resource, entry.full_url, found, depth + 1)
+        entries = bundle.entry if isinstance(bundle, fhir.WholeBundle) else map(_entry, bundle.entry)
+        self._add(entries, found, depth + 1)
 
-    def _keep(self, resource: fhir.Resource, full_url: str | None) -> None:
-        if not resource.id:
-            resource.id = _stand_in_id(resource, full_url)
-        source = f"{type(resource).__name__}/{resource.id}"
-        self.versions.setdefault(source, []).append(resource)
-        if full_url:
-            self._full_urls[full_url] = source
+
+def _entry(raw: msgspec.Raw) -> fhir.WholeEntry | _Entry:
+    try:
+        return _WHOLE_ENTRY.decode(raw)
+    except UNREADABLE:
+        return _Entry(*_loose_entry(raw))
 
 
 def _loose_entry(raw: msgspec.Raw) -> tuple[fhir.Resource | Malformed | None, str | None]:

@@ -487,3 +487,9 @@ class WholeEntry(View):
 
     resource: AnyResource
     full_url: str | None = None
+
+
+class WholeBundle(Bundle, tag="Bundle"):
+    """One whose entries are all well formed, read in one go."""
+
+    entry: tuple[WholeEntry, ...] = ()  # type: ignore[assignment]

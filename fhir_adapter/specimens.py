@@ -1,6 +1,7 @@
 """What an Observation says of its specimen: which fluid it was, and whether it was haemolysed."""
 
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 from fhir_adapter import resources as fhir
@@ -21,6 +22,7 @@ _NOT_BLOOD = re.compile(
 _VENOUS = re.compile(r"\bvenous\b")
 # SNOMED CT and HL7 v2 table 0487, for a specimen that has a code and no words.
 _FLUIDS = {"122575003": "urine", "258450006": "csf", "UR": "urine", "CSF": "csf", "BLDV": "venous"}
+_NO_LINK, _UNDESCRIBED = fhir.Reference(), fhir.Specimen()
 
 
 class Specimen(NamedTuple):
@@ -38,27 +40,36 @@ class Specimens:
         self._known: dict[object, Specimen] = {}
 
     def of(self, resource: fhir.Observation, interpretation: tuple[fhir.CodeableConcept, ...]) -> Specimen:
-        if resource.contained:
-            return self._read(resource, interpretation)
-        key = resource.specimen, resource.note, interpretation
-        if (specimen := self._known.get(key)) is None:
-            specimen = self._known[key] = self._read(resource, interpretation)
+        link, found = resource.specimen or _NO_LINK, _UNDESCRIBED
+        if link.reference and (resource.contained or self._any_given):
+            found = self._records.resolve(link.reference, fhir.Specimen, resource) or found
+        wording = link.display, found.type, resource.note + found.note, interpretation + found.condition
+        if (specimen := self._known.get(wording)) is None:
+            specimen = self._known[wording] = _read(*wording)
         return specimen
 
-    def _read(self, resource: fhir.Observation, interpretation: tuple[fhir.CodeableConcept, ...]) -> Specimen:
-        link = resource.specimen or fhir.Reference()
-        found = self._records.resolve(link.reference, fhir.Specimen, resource) or fhir.Specimen()
-        kind = [link.display, *_words(found.type, _FLUIDS)]
-        remarks = [note.text for note in (*resource.note, *found.note)]
-        for concept in (*interpretation, *found.condition):
-            remarks += _words(concept, {"HEM": "haemolysed"})
-        kind_text, all_text = (". ".join(filter(None, texts)).lower() for texts in (kind, kind + remarks))
-        not_blood = _NOT_BLOOD.search(kind_text)
-        return Specimen(
-            not_blood[0] if not_blood else None,
-            bool(_VENOUS.search(kind_text)),
-            bool(_HAEMOLYSED.search(_NOT_HAEMOLYSED.sub("", all_text))),
-        )
+    @cached_property
+    def _any_given(self) -> bool:
+        return any(self._records.of_type(fhir.Specimen))
+
+
+def _read(
+    name: str | None,
+    fluid: fhir.CodeableConcept | None,
+    notes: tuple[fhir.Annotation, ...],
+    verdicts: tuple[fhir.CodeableConcept, ...],
+) -> Specimen:
+    kind = [name, *_words(fluid, _FLUIDS)]
+    remarks = [note.text for note in notes]
+    for concept in verdicts:
+        remarks += _words(concept, {"HEM": "haemolysed"})
+    kind_text, all_text = (". ".join(filter(None, texts)).lower() for texts in (kind, kind + remarks))
+    not_blood = _NOT_BLOOD.search(kind_text)
+    return Specimen(
+        not_blood[0] if not_blood else None,
+        bool(_VENOUS.search(kind_text)),
+        bool(_HAEMOLYSED.search(_NOT_HAEMOLYSED.sub("", all_text))),
+    )
 
 
 def _words(concept: fhir.CodeableConcept | None, by_code: dict[str, str]) -> list[str | None]:

@@ -3,7 +3,9 @@
 import calendar
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 Precision = Literal["year", "month", "day", "time"]
 
@@ -16,7 +18,7 @@ _PARTIAL = re.compile(r"(\d{4})(?:-(\d{2})(?:-(\d{2})(?:Z|[+-]\d\d:\d\d)?)?)?", 
 _LEAP_SECOND = re.compile(r"(T\d\d:\d\d):60")
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True, gc=False):
     """The first and last instants, in UTC, that a date can mean. They are equal when it has a time."""
 
     first: datetime
@@ -43,8 +45,9 @@ def parse_time(text: str, zone: tzinfo = UTC) -> Span:
         raise BadDate from None
     if len(text) <= 10:  # the compact form of a day, 20260301
         return parse_time(moment.date().isoformat(), zone)
-    instant = _in_utc(moment, zone)
-    return Span(instant, instant, "time")
+    if moment.tzinfo is not UTC or moment.year not in _ORDINARY_YEARS:
+        moment = _in_utc(moment, zone)
+    return Span(moment, moment, "time")
 
 
 def format_time(instant: datetime) -> str:

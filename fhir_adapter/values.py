@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from fhir_adapter import resources as fhir
 from fhir_adapter.concepts import Concept
@@ -43,6 +44,8 @@ def has_value(part: Part) -> bool:
 def number_of(part: Part) -> Number | None:
     """A value that was given as a number. Raises Unusable if it cannot be one."""
     quantity = part.value_quantity or _as_quantity(part)
+    if quantity and type(value := quantity.value) is float and not quantity.comparator:
+        return value, None, quantity.code or "", quantity.unit or ""
     if quantity is None or quantity.value is None:
         return None if part.value_integer is None else (part.value_integer, None, "", "")
     value, comparator, text = quantity.value, None, quantity.unit or ""
@@ -69,9 +72,10 @@ class Flags:
 
     def __init__(self) -> None:
         self._ranges: dict[bytes, fhir.ReferenceRange | None] = {}
+        self._interpreted = cache(_interpreted)
 
     def of(self, part: Part, number: Number | None) -> Flag | None:
-        if flag := _interpreted(part.interpretation):
+        if part.interpretation and (flag := self._interpreted(part.interpretation)):
             return flag
         if number is None or number[1] or not part.reference_range:
             return None
@@ -119,5 +123,7 @@ def _limit(quantity: fhir.Quantity | None, result: Number) -> float | None:
     """A limit of a reference range, if it is in the result's unit."""
     if quantity is None or not isinstance(quantity.value, float):
         return None
+    if quantity.unit and quantity.unit == result[3]:
+        return quantity.value
     units = {unit.lower() for unit in (quantity.code, quantity.unit) if unit}
     return quantity.value if not units or units & {result[2].lower(), result[3].lower()} else None

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from fhir_adapter import resources as fhir
 from fhir_adapter.codes import CodeMap
-from fhir_adapter.decoding import UNREADABLE, Malformed, decode_resource
+from fhir_adapter.decoding import UNREADABLE, Malformed, decode_whole
 from fhir_adapter.ehr import reasons
 from fhir_adapter.ehr.observation_codes import SECTION_OF_CATEGORY, section_of
 from fhir_adapter.ehr.pages import Page, all_of_others, failure_of, has_patient, link_of, page_of
@@ -177,7 +177,7 @@ def _read(raw: Raw, label: str, records: Records, depth: int = 0) -> Iterator[_V
     if raw == _NULL or (len(raw) < 16 and bytes(raw).strip() == b"null"):
         yield _Value()
         return
-    resource = decode_resource(raw)
+    resource = decode_whole(raw)
     if resource is None:
         yield _Value(is_resource=False)
     elif isinstance(resource, Malformed):

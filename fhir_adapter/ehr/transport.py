@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from queue import Empty, LifoQueue
@@ -64,7 +65,7 @@ class Pool:
 
     def submit(self, call: Call, token: str | None, allowance: Allowance) -> Future[Reply]:
         try:
-            return self._threads.submit(self._run, call, token, allowance)
+            return self._threads.submit(copy_context().run, self._run, call, token, allowance)
         except RuntimeError:  # closed, or the process can start no more threads
             refused: Future[Reply] = Future()
             refused.set_result(Reply(reasons.UNREACHABLE))
