@@ -1,100 +1,194 @@
-"""How long a hook takes over HTTP, against a real `chartside serve`, with its record committed to SQLite.
+"""How long `patient-review` takes, beside `json.loads`, a bare Flask service and HealthChain.
 
-    python -m benchmarks.hook_speed [--requests 50]
+    python -m benchmarks.hook_speed [--healthchain PYTHON] [--requests 40] [--untidy]
 
-Every request holds a different chart of a patient 48 hours into intensive care, so both risk models run and
-no snapshot is stored twice. The last line has no prefetch, and a FHIR server that takes 50 ms a call.
+Each service is one process, called over HTTP, one request at a time. Every request holds a different chart,
+both ICU models run, and the record is committed to SQLite. The contenders take each body in turn, so a change
+in the machine's speed falls on all alike. The stages and the memory are then measured in this process.
 """
 
 import argparse
+import gc
 import json
-import random
 import statistics
+import sys
 import tempfile
 import time
+import tracemalloc
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import httpx
 
-from fhir_adapter.concepts import CONCEPTS
-from tests.builders import ago, blood_pressure, coded, condition, icu_encounter, observation, patient
+from agents.pipelines.catalogue import pipeline
+from benchmarks.charts import chart, untidy_chart
+from cds_service.assessment import assess
+from cds_service.hooks.invoke import caller_of
+from cds_service.hooks.request import read_call
+from cds_service.jobs.lane import SlowLane
+from cds_service.runtime import Runtime
+from cds_service.settings import Settings
+from fhir_adapter.ehr import gather
+from fhir_adapter.reader import build_chart
 from tests.servers.chartside import environment, serving
+from tests.servers.programs import free_port, running
 from tests.servers.scripted_fhir import ScriptedFhir
 from tests.service import REVIEW, hook, ids
 
-Resource = dict[str, Any]
-
-VITALS = {
-    "heart-rate": 112,
-    "respiratory-rate": 24,
-    "oxygen-saturation": 93,
-    "temperature": 38.1,
-    "urine": 25,
-}
-LABS = {"sodium": 136, "potassium": 4.6, "bicarbonate": 19, "bun": 72, "creatinine": 2.1, "glucose": 160}
-LABS |= {"lactate": 3.1, "haemoglobin": 9.5, "platelets": 120, "leukocytes": 16, "bilirubin": 2.4, "gcs": 5}
+SIZES = (200, 2_000, 20_000)
+LOADS, CHARTSIDE, TO_CHART = "json.loads", "Chartside", "Body to Chart"
+TYPED = "HealthChain, typed, doing nothing"
+JSON = {"Content-Type": "application/json"}
 
 
-def chart(size: int, seed: int) -> list[Resource]:
-    """`size` Observations, as full as a US Core server sends them: about seven in ten are vital signs."""
-    chance, now = random.Random(seed), datetime.now(UTC)
+class Timings(defaultdict[str, list[float]]):
+    def __init__(self) -> None:
+        super().__init__(list)
 
-    def rounds() -> Iterator[Resource]:
-        for turn in range(size):
-            at = ago(now.replace(microsecond=0), seconds=chance.randrange(48 * 3600))
-            yield dressed(blood_pressure(chance.randint(80, 115), chance.randint(42, 65), at), "vital-signs")
-            for name, usual in (VITALS | (LABS if turn % 5 == 0 else {})).items():
-                value = round(usual * chance.uniform(0.97, 1.03), CONCEPTS[name].decimals)
-                result = observation(name, value, at=at, issued=at)
-                result["code"]["coding"][0]["display"] = result["code"]["text"] = CONCEPTS[name].label
-                yield dressed(result, "vital-signs" if name in VITALS else "laboratory")
-
-    def dressed(result: Resource, category: str) -> Resource:
-        system = "http://terminology.hl7.org/CodeSystem/observation-category"
-        return result | {"category": [coded(system, category)], "encounter": {"reference": "Encounter/stay"}}
-
-    results = [result for result, _ in zip(rounds(), range(size), strict=False)]
-    return [patient(84), icu_encounter(ago(now, hours=48), id="stay"), condition("38341003"), *results]
-
-
-def measure(http: httpx.Client, name: str, body_for: Callable[[int], Resource], requests: int) -> None:
-    hooks, parses = [], []
-    for seed in range(requests + 2):
-        body = json.dumps(body_for(seed), separators=(",", ":")).encode()
+    @contextmanager
+    def of(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        response = http.post(REVIEW, content=body)
-        answered = time.perf_counter()
-        json.loads(body)
-        parses.append((time.perf_counter() - answered) * 1000)
-        hooks.append((answered - started) * 1000)
-        shown = ids(response.raise_for_status().json()["cards"])
-        if "icu-mortality" not in shown or "incomplete" in shown:
-            raise SystemExit(f"{name}: the hook did not do its whole job. Its cards: {shown}")
-    hooks = hooks[2:]
-    print(
-        f"{name:<42}{len(body) / 1e6:6.2f} MB{statistics.median(hooks):9.0f}{max(hooks):9.0f}"
-        f"{statistics.median(parses):13.1f}"
-    )
+        yield
+        self[name].append((time.perf_counter() - started) * 1000)
+
+    def medians(self) -> dict[str, float]:
+        """Without the first of each, which warms up."""
+        return {name: statistics.median(times[1:]) for name, times in self.items()}
+
+
+def ask_chartside(http: httpx.Client, body: bytes) -> None:
+    shown = ids(http.post(REVIEW, content=body).raise_for_status().json()["cards"])
+    if "icu-mortality" not in shown or "incomplete" in shown:
+        raise SystemExit(f"The hook did not do its whole job. Its cards: {shown}")
+
+
+def ask_peer(http: httpx.Client, path: str, body: bytes, size: int) -> None:
+    cards = http.post(path, content=body, headers=JSON).raise_for_status().json()["cards"]
+    if [card["summary"] for card in cards] != [str(size)]:
+        raise SystemExit(f"{path} did not count {size} Observations. Its cards: {cards}")
+
+
+@contextmanager
+def peer(python: str, name: str, folder: Path) -> Iterator[httpx.Client]:
+    port = free_port()
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as http:
+
+        def ready() -> bool:
+            with suppress(httpx.TransportError):
+                return bool(http.get("/"))
+            return False
+
+        command = [python, "-I", Path(__file__).with_name("peers.py"), name, str(port)]
+        with running(name, command, ready=ready, log=folder / f"{name}.log", timeout=180, cwd=folder):
+            yield http
+
+
+def in_stages(runtime: Runtime, body: bytes, timings: Timings) -> None:
+    """What the hook's route does."""
+    tenant, store, now = runtime.tenants[0], runtime.store, datetime.now(UTC)
+    with timings.of(TO_CHART):
+        with timings.of("  Limits and envelope"):
+            call = read_call(body)
+        with timings.of("  Resources"):
+            needs = pipeline(call.pipeline).needs
+            records = gather(call.prefetch, patient_id=call.patient_id, needs=needs, now=now)
+        with timings.of("  Chart"):
+            read = build_chart(records, now, patient_id=call.patient_id, live=True)
+    with timings.of("Rules, models, slow lane and cards"):
+        caller = caller_of(call, tenant)
+        earlier = store.cards.earlier(tenant.name, caller, call.patient_id)
+        run = assess(read, tenant, caller, earlier=earlier, slow=SlowLane(store, now))
+    with timings.of("The record, to disk"):
+        store.runs.save(tenant.name, run, now)
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def bodies(make: Callable[[int, int], list[dict]], size: int, count: int) -> Iterator[bytes]:
+    """Each of another patient. The garbage of making it is collected, so that nobody is charged for it."""
+    for seed in range(count):
+        body = json.dumps(hook(*make(size, seed)), separators=(",", ":")).encode()
+        body = body.replace(b'p1"', b'p%d-%d"' % (size, seed))
+        gc.collect()
+        yield body
+
+
+def show(title: str, columns: list[dict[str, float]], digits: int = 1) -> None:
+    print(f"\n{title:<44}" + "".join(f"{size:>10,}" for size in SIZES))
+    for name in columns[0]:
+        print(f"{name:<44}" + "".join(f"{column[name]:>10.{digits}f}" for column in columns))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=50)
-    requests = parser.parse_args().requests
-    with tempfile.TemporaryDirectory() as folder:
-        env = environment(data_dir=folder)
-        with serving(Path(folder, "serve.log"), env, "--no-auth", "--workers", "1") as http:
-            print(f"{'Milliseconds':<42}{'body':>9}{'median':>9}{'worst':>9}{'json.loads':>13}")
-            for size, count in ((200, requests), (2_000, requests), (20_000, max(requests // 10, 3))):
-                name = f"{size:,} Observations, prefetched"
-                measure(http, name, lambda seed, size=size: hook(*chart(size, seed)), count)
-            with ScriptedFhir(*chart(200, 0), page_size=100, delay=0.05) as fhir:
-                bare = hook(fhirServer=fhir.url) | {"prefetch": {}}
-                measure(http, "200 Observations, fetched at 50 ms a call", lambda _: bare, requests)
-                print(f"That took {len(fhir.requests) / (requests + 2):.0f} calls a hook, in pages of 100.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--healthchain", metavar="PYTHON", help="of an environment that has healthchain")
+    parser.add_argument("--requests", type=int, default=40, help="a fifth as many of the largest size")
+    parser.add_argument("--untidy", action="store_true", help="a time of its own for each result, and more")
+    options = parser.parse_args()
+    whole, stages, ratios, sizes = [], [], [], []
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        env = environment(data_dir=str(folder / "served"))
+        http = stack.enter_context(serving(folder / "serve.log", env, "--no-auth", "--workers", "1"))
+        flask = stack.enter_context(peer(sys.executable, "flask", folder))
+        other = options.healthchain and stack.enter_context(peer(options.healthchain, "healthchain", folder))
+        runtime = Runtime.open_to_all(Settings(data_dir=folder / "stages"))
+        stack.callback(runtime.close)
+        runtime.warm()
+        gc.freeze()  # as `serve` does; it also spares json.loads the collector's walks over our tables
+        for size in SIZES:
+            over_http, here = Timings(), Timings()
+            count = 1 + (max(options.requests // 5, 2) if size == SIZES[-1] else options.requests)
+            for body in bodies(untidy_chart if options.untidy else chart, size, count):
+                with over_http.of(LOADS):
+                    parsed = json.loads(body)
+                del parsed
+                in_stages(runtime, body, here)
+                with over_http.of("Flask, only parsing"):
+                    ask_peer(flask, "/parsed", body, size)
+                with over_http.of(CHARTSIDE):
+                    ask_chartside(http, body)
+                if other:
+                    with over_http.of("HealthChain, untyped, doing nothing"):
+                        ask_peer(other, "/cds/cds-services/count", body, size)
+                    typed = body.replace(b"Practitioner/u1", b"Practitioner/typed", 1)
+                    with over_http.of(TYPED):
+                        ask_peer(other, "/cds/cds-services/count", typed, size)
+            whole.append(times := over_http.medians())
+            stages.append(here.medians())
+            ratios.append(
+                {
+                    name + " / json.loads": (times | stages[-1])[name] / times[LOADS]
+                    for name in (TO_CHART, CHARTSIDE)
+                }
+                | ({"HealthChain typed / Chartside": times[TYPED] / times[CHARTSIDE]} if other else {})
+            )
+            unseen = body.replace(b'"patientId":"p', b'"patientId":"q').replace(b'"id":"p', b'"id":"q')
+            again = partial(in_stages, runtime, unseen.replace(b"Patient/p", b"Patient/q"), Timings())
+            sizes.append({"Body": len(body) / 1e6, "Most allocated by a hook": peak_megabytes(again)})
+        show("Median milliseconds, by Observations", whole)
+        show("Chartside's stages", stages)
+        show("Ratios", ratios, 2)
+        show("Megabytes", sizes, 2)
+        with ScriptedFhir(*chart(200, 0), page_size=100, delay=0.05) as fhir:
+            bare, fetched = json.dumps(hook(fhirServer=fhir.url) | {"prefetch": {}}).encode(), Timings()
+            for _ in range(11):
+                with fetched.of(CHARTSIDE):
+                    ask_chartside(http, bare)
+            print(
+                f"\nWith no prefetch, 200 Observations from a server that takes 50 ms a call: "
+                f"{fetched.medians()[CHARTSIDE]:.0f} ms, in {len(fhir.requests) / 11:.0f} calls."
+            )
 
 
 if __name__ == "__main__":
