@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import logging
-import threading
 from urllib.parse import parse_qsl, urlsplit
 
 import jwt
@@ -13,59 +12,23 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from sqlalchemy import select
-from werkzeug import Request, Response
-from werkzeug.serving import make_server
 
 from agents.core.errors import BadSetting
 from cds_service.app import create_app
 from cds_service.cli import main
 from cds_service.store.schema import launches
 from tests.builders import observation, patient
-from tests.service import PUBLIC_URL, Client, about, hook, public_jwk
+from tests.servers.scripted_smart import KEY, scripted_smart
+from tests.service import PUBLIC_URL, Client, about, hook
 
-KEY, OTHER_KEY = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+OTHER_KEY = rsa.generate_private_key(65537, 2048)
 TOKEN = "token-4f9c1e"
-
-
-class Ehr:
-    def __init__(self, url):
-        self.url, self.fhir = url, f"{url}/fhir"
-        self.reset()
-
-    def reset(self):
-        self.configuration = {
-            "authorization_endpoint": f"{self.url}/authorize",
-            "token_endpoint": f"{self.url}/token",
-            "issuer": self.url,
-            "jwks_uri": f"{self.url}/keys",
-        }
-        self.grant, self.status, self.token_requests = {}, 200, []
-
-    def __call__(self, environ, start_response):
-        request, status = Request(environ), 200
-        if request.path == "/token":
-            self.token_requests.append((request.form.to_dict(), request.authorization))
-            body, status = self.grant, self.status
-        elif request.path == "/fhir/.well-known/smart-configuration":
-            body = self.configuration
-        elif request.path == "/.well-known/openid-configuration":
-            body = {"jwks_uri": f"{self.url}/keys"}
-        elif request.path == "/keys":
-            body = {"keys": [public_jwk(KEY, "k")]}
-        else:
-            body, status = {}, 404
-        return Response(json.dumps(body), status, mimetype="application/json")(environ, start_response)
 
 
 @pytest.fixture(scope="module")
 def server():
-    http = make_server("127.0.0.1", 0, None, threaded=True)
-    http.app = Ehr(f"http://127.0.0.1:{http.server_port}")
-    thread = threading.Thread(target=http.serve_forever, args=(0.01,))
-    thread.start()
-    yield http.app
-    http.shutdown()
-    thread.join()
+    with scripted_smart() as running:
+        yield running
 
 
 class Site:
@@ -82,12 +45,10 @@ class Site:
         return dict(parse_qsl(urlsplit(response.location).query))
 
     def finish(self, asked, browser=None, claims=None, key=KEY, algorithm="RS256", **grant):
-        usual = {"iss": self.ehr.url, "aud": "chartside", "sub": "u", "nonce": asked["nonce"]}
-        usual |= {"exp": self.service.now.timestamp() + 300, "fhirUser": "Practitioner/u1"}
+        usual = self.ehr.claims(asked["nonce"], self.service.now)
         whole = {name: value for name, value in (usual | (claims or {})).items() if value is not None}
-        id_token = jwt.encode(whole, key, algorithm, {"kid": "k"})
-        self.ehr.grant = {"access_token": TOKEN, "token_type": "bearer", "expires_in": 3600}
-        self.ehr.grant |= {"patient": "p1", "id_token": id_token} | grant
+        self.ehr.allow(whole, key, algorithm, access_token=TOKEN)
+        self.ehr.grant |= grant
         return self.get("/smart/callback", browser, state=asked["state"], code="c0de")
 
     def launch(self, **options):
