@@ -154,9 +154,7 @@ def _tool_differences(then: Result, now: Result) -> list[str]:
     """Of the calls that both runs made. A finding may stay the same while a result behind it moves."""
     before, after = (
         {
-            (step.tool, msgspec.json.encode(step.arguments, order="sorted")): _plain(
-                (step.result, step.error)
-            )
+            (step.tool, msgspec.json.encode(step.arguments, order="sorted")): _plain(step.result)
             for step in result.steps
             if isinstance(step, ToolCalled)
         }

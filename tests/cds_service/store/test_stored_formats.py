@@ -5,6 +5,7 @@ To add one for a new format or schema: python -m tests.cds_service.store.test_st
 
 import gzip
 import json
+import sqlite3
 import sys
 import tempfile
 from contextlib import closing
@@ -12,11 +13,15 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from alembic import command
 
 from cds_service.demo import SAMPLES, hook_request
 from cds_service.runtime import Runtime
 from cds_service.settings import Settings
-from cds_service.store import Store
+from cds_service.store import Store, migrate
+from cds_service.store.database import Database
+from cds_service.store.rotation import reseal
+from cds_service.store.schema import jobs
 from cds_service.store.sealing import ALL_SEALED, FORMAT
 from tests.builders import NOW
 from tests.cds_service.store.records import chartside, faults, rows
@@ -79,6 +84,42 @@ def test_it_verifies_and_can_be_encrypted_and_rotated(released, monkeypatch):
     with closing(Store.open(Settings())) as rotated:
         assert (rotated.key.secret, faults(rotated)) == (new, {})
         assert_holds(contents(rotated), expected)
+
+
+@pytest.mark.server
+def test_format_1_is_taken_over_on_postgresql_too(postgres_url, tmp_path):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((RELEASED / "format-1.db.gz").read_bytes()))
+    settings = Settings(database_url=postgres_url, record_key=KEY)
+    with closing(Database(settings)) as database, closing(sqlite3.connect(tmp_path / "old.db")) as old:
+        with database.writing() as connection:
+            config = migrate._config()
+            config.attributes["connection"] = connection
+            command.upgrade(config, *old.execute("SELECT * FROM alembic_version").fetchone())
+            for name in (
+                "record_keys",
+                "chains",
+                "run_headers",
+                "snapshots",
+                "run_contents",
+                "cards",
+                "feedback",
+                "jobs",
+            ):
+                for row in old.execute(f"SELECT * FROM {name}"):
+                    connection.exec_driver_sql(
+                        f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(row))})", row
+                    )
+            connection.exec_driver_sql("UPDATE jobs SET error = 'The archive is down.'")
+        migrate.upgrade(database)
+    with closing(Store.open(settings)) as store:
+        assert reseal(store.database, store.key).damaged == 0
+        assert {store.jobs.get("local", row["id"]).error for row in rows(store, jobs)} == {
+            "The archive is down."
+        }
+        assert faults(store) == {}
+        assert_holds(
+            contents(store), json.loads(gzip.decompress((RELEASED / "format-1.json.gz").read_bytes()))
+        )
 
 
 def _record(name):
