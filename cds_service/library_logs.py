@@ -29,6 +29,8 @@ _PASSING_ON = ("logging", "gunicorn.glogging", __name__)
 _SEES_NO_REQUEST = "gunicorn.arbiter"
 """Its values are process ids, signals and the address that it listens on."""
 _PLACEHOLDER = re.compile(r"%(?:\(\w+\))?[-#0 +]*\d*(?:\.\d+)?[a-zA-Z]")
+_WARNING = re.compile(r"[^:\n]*?([\w.-]+):(\d+): (\w+): ")
+"""How a warning begins once `logging.captureWarnings` has it, which Celery switches on."""
 
 
 class GunicornLog(Logger):  # type: ignore[misc]
@@ -80,10 +82,17 @@ def _without_values(record: logging.LogRecord, author: FrameType) -> str:
     module, text = author.f_globals.get("__name__"), record.msg
     if module == _SEES_NO_REQUEST and isinstance(text, str) and "\n" not in (whole := record.getMessage()):
         return whole  # several lines would be a worker's traceback
+    if record.name == "py.warnings" and (warning := _WARNING.match(record.getMessage())):
+        return warning.expand(r"\3 at \1:\2")
     constants = (
         *author.f_code.co_consts,
         *(value for name, value in list(author.f_globals.items()) if name.isupper()),
     )
     if isinstance(text, str) and any(text is constant for constant in constants):
-        return " ".join(_PLACEHOLDER.sub("_", text).split())
+        values = iter(record.args if isinstance(record.args, tuple) else ())
+        return " ".join(_PLACEHOLDER.sub(lambda _: _stand_in(next(values, None)), text).split())
     return f"A message of {module}, line {author.f_lineno}, is withheld"
+
+
+def _stand_in(value: object) -> str:
+    return type(value).__name__ if isinstance(value, BaseException) else "_"

@@ -106,7 +106,7 @@ def test_no_url_is_logged(service):
 
 def test_a_library_keeps_its_words_and_loses_its_values(monkeypatch):
     with logging_as_served() as log, ScriptedFhir() as fhir:
-        library.warning("Cannot reach %s after %d tries", SECRET, 4711)
+        library.warning("Cannot reach %s after %d tries: %r", SECRET, 4711, KeyError(SECRET))
         library.warning(f"Cannot reach {SECRET}")
         library.warning(f"{SECRET} had %d tries", 3)
         library.warning(ValueError(SECRET))
@@ -117,7 +117,7 @@ def test_a_library_keeps_its_words_and_loses_its_values(monkeypatch):
         monkeypatch.setattr(logging.getLogger("httpx"), "isEnabledFor", lambda _: True)
         httpx.get(f"{fhir.url}/Patient/{SECRET}", trust_env=False)
     said = [line["message"] for line in log.lines]
-    assert said[0] == "Cannot reach _ after _ tries"
+    assert said[0] == "Cannot reach _ after _ tries: KeyError"
     assert all(each.endswith("is withheld") for each in said[1:4])
     assert said[4].startswith("It broke: ValueError in fail (test_logs.py:")
     assert said[5].startswith("HTTP Request")
@@ -130,6 +130,9 @@ def test_warnings_and_uncaught_errors_are_lines_with_a_place_and_no_message():
 
     with logging_as_served() as log:
         warnings.warn(SECRET, RuntimeWarning, stacklevel=1)
+        logging.captureWarnings(True)
+        warnings.warn(SECRET, RuntimeWarning, stacklevel=1)
+        logging.captureWarnings(False)
         (thread := threading.Thread(target=fail)).start()
         thread.join()
         Doomed()
@@ -137,7 +140,7 @@ def test_warnings_and_uncaught_errors_are_lines_with_a_place_and_no_message():
             fail()
         except ValueError:
             sys.excepthook(*sys.exc_info())
-    assert ["test_logs.py:" in line["message"] for line in log.lines] == [True] * 4
+    assert ["test_logs.py:" in line["message"] for line in log.lines] == [True] * 5
     assert SECRET not in log.getvalue()
 
 
