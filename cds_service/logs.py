@@ -90,7 +90,7 @@ def where(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     kind = type(error).__name__
-    if isinstance(error, OSError) and error.errno in errno.errorcode:
+    if isinstance(error, OSError) and error.errno and error.errno in errno.errorcode:
         kind += f" ({os.strerror(error.errno)})"  # the system's own words, such as "No space left on device"
     return kind + (f" in {' < '.join(frames[:-7:-1])}" if frames else "")
 

@@ -13,9 +13,12 @@ from cds_service import logs
 from cds_service.store import StoreUnavailable
 from fhir_adapter.ehr import transport
 from tests.builders import NOW, observation, patient
+from tests.cds_service.jobs.test_slow_lane import jobs, reader, study
 from tests.servers.scripted_fhir import ScriptedFhir
 from tests.service import REVIEW, Client, about, hook
 from tests.watching import logging_as_served
+
+__all__ = ["reader"]
 
 SECRET = "".join(("Planted", "name"))
 library = logging.getLogger("some.library")
@@ -52,6 +55,15 @@ def test_a_fetching_threads_lines_have_their_own_hooks_instance(service, monkeyp
                 service.cards(request)
             assert "fhir_adapter.ehr.transport" in {line["logger"] for line in log.lines}
             assert {line.get("hookInstance") for line in log.lines} == {request["hookInstance"]}
+
+
+def test_a_jobs_lines_name_it_and_the_hook_that_queued_it(reader, service):
+    service.cards(request := hook(study()))
+    with logging_as_served() as log:
+        service.work()
+    [job], last = jobs(service), log.lines[-1]
+    assert {(line["job"], line["tenant"]) for line in log.lines} == {(job.id, "local")}
+    assert (last["hookInstance"], last["trajectory"]) == (request["hookInstance"], job.run_id)
 
 
 def test_a_refusal_has_the_instance_unless_the_caller_is_a_stranger(start_service, tmp_path, monkeypatch):

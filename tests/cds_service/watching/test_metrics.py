@@ -1,5 +1,6 @@
 import re
 import threading
+from contextvars import copy_context
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from agents.core.check import Check
 from cds_service import health
 from cds_service.store.database import Database
 from cds_service.store.schema import jobs
+from cds_service.web import THREAD_WAIT
 from tests.builders import NOW, observation
 from tests.servers.scripted_fhir import Answer, ScriptedFhir
 from tests.service import REVIEW, Client, cause, hook
@@ -46,6 +48,14 @@ def test_each_tenants_hooks_cards_and_refusals_are_counted(start_service, client
     assert value("ehr_gaps_total") == value("ehr_gaps_total", tenant="county", cause="not-sent") == 1
     assert value("unauthenticated_total", tenant="county", cause="expired") == 1
     assert value("unauthenticated_total", cause="api-key") == value("requests_total", area="api") == 1
+
+
+def test_a_hooks_time_includes_its_wait_for_a_thread(service):
+    context = copy_context()
+    context.run(THREAD_WAIT.set, 60)
+    context.run(service.cards, hook())
+    value = Scrape(service.http)
+    assert [value("hook_seconds_bucket", le=bound) for bound in ("10.0", "+Inf")] == [0, 1]
 
 
 def test_a_failed_check_and_a_failed_fetch_are_counted(service, monkeypatch):
