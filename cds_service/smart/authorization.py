@@ -22,7 +22,10 @@ SIGN_IN_TIME = timedelta(minutes=10)
 _PIPELINES = ("review", "ask", "differential", "message")
 _ID = re.compile(r"(?!\.+$)[^\s/?#\\\x00-\x1f\x7f]{1,512}")
 _TOKEN = re.compile(r"[!-~]+")
-_OAUTH_ERROR = re.compile(r"[a-z_]{1,40}")
+_OAUTH_ERROR = re.compile(
+    "invalid_(request|client|grant|scope)|unauthorized_client|unsupported_(grant|response)_type|access_denied"
+    "|server_error|temporarily_unavailable|(login|consent|interaction)_required"
+)
 
 
 class Attempt(Struct, frozen=True, array_like=True):
@@ -112,7 +115,7 @@ def redeem(
 
 
 def oauth_error(said: str) -> str:
-    """An error code fit for the log. Descriptions are left out: they may name a user or a patient."""
+    """A standard error code, for the log. Any other text may name a user or a patient."""
     return said if _OAUTH_ERROR.fullmatch(said) else "an error"
 
 

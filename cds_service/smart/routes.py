@@ -12,6 +12,7 @@ import msgspec
 from flask import Blueprint, Response, g, make_response, redirect, render_template, request, url_for
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
+from cds_service import admission
 from cds_service.addresses import base_url
 from cds_service.logs import log_failure
 from cds_service.refusal import Refusal
@@ -24,6 +25,7 @@ from cds_service.smart.discovery import Discovery
 from cds_service.smart.pages import PAGES
 from cds_service.smart.visit import RUN_ID, Visit
 from cds_service.store import StoreUnavailable
+from cds_service.store.formats import Unreadable
 from cds_service.store.keys import RecordKey
 from cds_service.web import json_response, page_policy
 
@@ -58,6 +60,7 @@ def smart_routes(runtime: Runtime) -> Blueprint:
         found = discovery.of(fhir_server, client.tenant)
         url = authorization_url(client, found, attempt, state, request.args.get("launch"))
         response = make_response(redirect(url))
+        store.key.follow()  # or an idle process would seal it under a key that has been retired
         sealed = base64.urlsafe_b64encode(
             store.key.encrypt(msgspec.msgpack.encode(attempt), "attempt", state)
         )
@@ -135,6 +138,7 @@ def smart_routes(runtime: Runtime) -> Blueprint:
             sent = request.headers.get("X-CSRF-Token") or request.form.get("csrf_token", "")
             if not hmac.compare_digest(sent.encode(errors="replace"), csrf_token.encode()):
                 raise stops.forged()
+        admission.admit(runtime, client.tenant, "app")
         page = (request.endpoint or "").rpartition(".")[2]
         g.visit = Visit(runtime, client.tenant, granted, launch_id, csrf_token, page, now)
 
@@ -213,6 +217,8 @@ def _as_stop(error: Exception) -> stops.Stop:
         return stops.Stop(error.status, "This request could not be answered", error.message)
     if isinstance(error, HTTPException) and (error.code or 500) < 500:
         return stops.not_found()
+    if isinstance(error, Unreadable):
+        return stops.damaged("something stored beside a run")
     if isinstance(error, StoreUnavailable):
         return stops.unavailable(str(error))
     log_failure(log, "A page failed", error)

@@ -61,9 +61,9 @@ def not_found() -> Stop:
     return Stop(404, "This page is not available", f"It may be for another patient or an old link. {_AGAIN}")
 
 
-def damaged(run_id: str) -> Stop:
+def damaged(what: str) -> Stop:
     advice = "Nothing here means that the chart is clear. Review it again, and tell your EHR's support team."
-    return Stop(500, "This record cannot be read", advice, f"run {run_id} is damaged, or of a later format")
+    return Stop(500, "This record cannot be read", advice, f"{what} is damaged, or of a later format")
 
 
 def unavailable(cause: str = "") -> Stop:

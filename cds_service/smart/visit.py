@@ -71,7 +71,7 @@ class Visit:
             try:
                 stored = runs.load(self.tenant.name, run_id)
             except Unreadable:
-                raise stops.damaged(run_id) from None
+                raise stops.damaged(f"run {run_id}") from None
             if stored and stored.assessment:
                 self.note(run_id)
                 return stored.assessment
