@@ -53,18 +53,19 @@ def icu_risks(chart: Chart, model: IcuModel, admitted: datetime) -> IcuRisks:
     """The probabilities of death in hospital and of a hospital stay over 7 days, for an adult in an ICU."""
     grid = read_grid(chart, admitted)
     candidates = abnormalities(grid, chart.patient.source)
-    _, x = features(
-        np.array([grid.values, *(candidate.values for candidate in candidates)]),
-        np.array([grid.age, *(candidate.age for candidate in candidates)], dtype=float),
-        np.full(1 + len(candidates), grid.male),
-    )
+    grids = np.repeat(grid.values[None], 1 + len(candidates), axis=0)
+    for values, candidate in zip(grids[1:], candidates, strict=True):
+        for row, typical in candidate.rows.items():
+            values[row] = typical
+    ages = np.array([grid.age, *(candidate.age for candidate in candidates)], dtype=float)
+    _, x = features(grids, ages, np.full(len(ages), grid.male))
     predictor = model.predictor
     expanded = predictor.basis.expand(x)
     explained = {"icu-mortality": predictor.death, "long-stay": predictor.long_if_survives}
     risks = {}
-    for finding, estimates in predictor.predict(x[:1]).items():
+    for finding, estimates in predictor.predict(x[:1], expanded[:1]).items():
         value, low, high = (min(max(round(float(e[0]), 4), 0.0001), 0.9999) for e in estimates)
-        log_odds = explained[finding].log_odds(x, expanded, _DRIVER_MEMBERS).mean(axis=1)
+        log_odds = explained[finding].log_odds_of_variants(x, expanded, _DRIVER_MEMBERS).mean(axis=1)
         probability = Probability(value, low, high, model.records[finding].base_rate)
         risks[finding] = Risk(probability, main_drivers(candidates, log_odds))
     vitals = (grid.results["heart-rate"], grid.results["systolic"] or grid.results["mean-pressure"])

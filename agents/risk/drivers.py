@@ -3,7 +3,9 @@
 Only a value that was measured, and lies outside its unremarkable range, can be a driver.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -43,55 +45,57 @@ _GROUPS = (
     {"leukocytes": "white cells"},
 )
 _ONLY_WHEN_LOW = {"pao2"}
+_LOW, _HIGH, _TYPICAL = np.array(
+    [(v.low, np.inf if v.name in _ONLY_WHEN_LOW else v.high, v.typical) for v in VARIABLES]
+).T[..., None]
+
+_Wording = tuple[str, tuple[str, ...]]
+"""A driver's text, and its sources."""
 
 
 @dataclass(frozen=True)
 class Abnormality:
     """One candidate driver, and the stay as it would be without it."""
 
-    text: str
-    sources: tuple[str, ...]
-    values: Array
+    rows: dict[int, Array]
+    """Those of the grid that would differ."""
     age: int
+    wording: Callable[[], _Wording]
 
 
 def abnormalities(grid: Grid, patient: str) -> list[Abnormality]:
     """`patient` is the source to cite for age."""
-    found = [item for group in _GROUPS if (item := _abnormal_group(grid, group))]
+    excess = grid.values - np.minimum(np.maximum(grid.values, _LOW), _HIGH)
+    excess[np.isnan(excess)] = 0
+    typical, abnormal = np.where(excess, _TYPICAL, grid.values), excess.any(axis=1).tolist()
+    found = []
+    for group in _GROUPS:
+        if rows := {ROW[name]: typical[ROW[name]] for name in group if abnormal[ROW[name]]}:
+            named = [(name, label) for name, label in group.items() if ROW[name] in rows]
+            wording = partial(_wording, grid, named[: 1 if "systolic" in group else 2], excess)
+            found.append(Abnormality(rows, grid.age, wording))
     if low_urine := _low_urine(grid):
         found.append(low_urine)
     if grid.age > _TYPICAL_AGE:
-        found.append(Abnormality(f"Age {grid.age}", (patient,), grid.values, _TYPICAL_AGE))
+        found.append(Abnormality({}, _TYPICAL_AGE, lambda: (f"Age {grid.age}", (patient,))))
     return found
 
 
 def main_drivers(candidates: list[Abnormality], log_odds: Array) -> tuple[Driver, ...]:
     """`log_odds` holds the stay as it is, and then as it would be without each candidate."""
-    drivers = [
-        Driver(candidate.text, round(float(effect), 2), candidate.sources)
-        for candidate, effect in zip(candidates, log_odds[0] - log_odds[1:], strict=True)
-        if effect >= _LEAST_EFFECT
-    ]
-    return tuple(sorted(drivers, key=lambda driver: -driver.effect)[:_MOST])
+    effects = zip((log_odds[0] - log_odds[1:]).tolist(), candidates, strict=True)
+    large = [(round(effect, 2), candidate) for effect, candidate in effects if effect >= _LEAST_EFFECT]
+    drivers = []
+    for effect, candidate in sorted(large, key=lambda pair: -pair[0])[:_MOST]:
+        text, sources = candidate.wording()
+        drivers.append(Driver(text, effect, sources))
+    return tuple(drivers)
 
 
-def _abnormal_group(grid: Grid, group: dict[str, str]) -> Abnormality | None:
-    values, described = grid.values.copy(), []
-    for name, label in group.items():
-        if not grid.results[name]:
-            continue
-        variable, row = VARIABLES[ROW[name]], grid.values[ROW[name]]
-        high = np.inf if name in _ONLY_WHEN_LOW else variable.high
-        excess = row - np.minimum(np.maximum(row, variable.low), high)
-        if (abnormal := np.abs(excess) > 0).any():
-            values[ROW[name], abnormal] = variable.typical
-            described.append(_describe(grid, name, label, excess))
-    if not described:
-        return None
-    shown = described[: 1 if "systolic" in group else 2]
-    text = "; ".join(words for words, _ in shown)
-    cited = (source for _, results in shown for m in results for source in _sources(m))
-    return Abnormality(capital(text), tuple(dict.fromkeys(cited)), values, grid.age)
+def _wording(grid: Grid, named: list[tuple[str, str]], excess: Array) -> _Wording:
+    described = [_describe(grid, name, label, excess[ROW[name]]) for name, label in named]
+    cited = (source for _, results in described for m in results for source in _sources(m))
+    return capital("; ".join(words for words, _ in described)), tuple(dict.fromkeys(cited))
 
 
 def _describe(grid: Grid, name: str, label: str, excess: Array) -> tuple[str, list[Measurement]]:
@@ -103,9 +107,8 @@ def _describe(grid: Grid, name: str, label: str, excess: Array) -> tuple[str, li
         return ordered[(len(ordered) - (side < 0)) // 2]
 
     last = max(grid.results[name])
-    excess = np.where(np.isnan(excess), 0, excess)
     side = 1 if (excess[last] or excess.sum() or excess.max()) > 0 else -1
-    worst = len(excess) - 1 - int(np.argmax(side * excess[::-1]))
+    worst = len(excess) - 1 - int((side * excess[::-1]).argmax())
     final, extreme = result(last), result(worst)
     words = f"{'high' if side > 0 else 'low'} {label}"
     if worst == last:
@@ -134,7 +137,7 @@ def _low_urine(grid: Grid) -> Abnormality | None:
     rate = float(urine_rate(grid.values[ROW["urine"]])[start:end].mean())
     if rate >= _LOW_URINE * min(weight, 100):
         return None
-    values = grid.values.copy()
-    values[ROW["urine"]] = VARIABLES[ROW["urine"]].typical
     sources = tuple(m.source for column, results in charted.items() if column >= start for m in results)
-    return Abnormality(f"Low urine output {rate:.0f} mL/h in hours {start}–{end}", sources, values, grid.age)
+    rows = {ROW["urine"]: _TYPICAL[ROW["urine"]]}
+    text = f"Low urine output {rate:.0f} mL/h in hours {start}–{end}"
+    return Abnormality(rows, grid.age, lambda: (text, sources))

@@ -4,7 +4,9 @@ Each member is an additive model plus boosted trees. LightGBM fits the trees, bu
 then needs neither LightGBM's import time nor its OpenMP threads, which do not survive a fork.
 """
 
+from array import array
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,6 +18,11 @@ __all__ = ["Basis", "Ensemble", "Trees"]
 
 _Indices = NDArray[np.intp]
 
+if TYPE_CHECKING:
+    _Integers, _Floats = array[int], array[float]
+else:
+    _Integers = _Floats = array
+
 
 class Basis(msgspec.Struct, frozen=True, dict=True):
     """Maps each feature to its normal score, split into the parts above and below the median."""
@@ -24,35 +31,55 @@ class Basis(msgspec.Struct, frozen=True, dict=True):
     scores: list[list[float]]
 
     @cached_property
-    def _segments(self) -> tuple[Array, Array, Array]:
-        """Start, end and slope of each linear piece, as arrays of pieces by features."""
-        start, end, slope = np.zeros((3, max(map(len, self.knots)), len(self.knots)))
+    def _pieces(self) -> tuple[Array, Array, Array]:
+        """Start, slope and first score of each linear piece, as arrays of pieces by features."""
+        start, end, slope, score = np.zeros((4, max(map(len, self.knots)), len(self.knots)))
         for column, (knots, scores) in enumerate(zip(self.knots, self.scores, strict=True)):
-            pieces = len(knots) - 1
-            start[:pieces, column], end[:pieces, column] = knots[:-1], knots[1:]
-            slope[:pieces, column] = np.diff(scores) / np.diff(knots)
-        return start, end, slope
+            last = len(knots) - 1  # the flat piece, from the last knot on
+            start[last:, column], end[last:, column] = knots[-1], knots[-1]
+            start[:last, column], end[:last, column] = knots[:-1], knots[1:]
+            slope[:last, column] = np.diff(scores) / np.diff(knots)
+            score[0, column] = scores[0]
+        score[1:] = ((end - start) * slope)[:-1]
+        return start, slope, score.cumsum(axis=0)
 
     def expand(self, x: Array) -> Array:
         """Twice as many columns as `x`; a gap scores as the median."""
-        z = np.tile(np.array([scores[0] for scores in self.scores]), (len(x), 1))
-        for start, end, slope in zip(*self._segments, strict=True):
-            z += (np.minimum(np.maximum(x, start), end) - start) * slope
+        starts, slopes, scores = self._pieces
+        passed = (x >= starts[1:, None]).sum(axis=0, dtype=np.int16)
+        piece = passed * np.intp(x.shape[1]) + np.arange(x.shape[1])
+        z = scores.take(piece) + np.maximum(x - starts.take(piece), 0) * slopes.take(piece)
         z[np.isnan(z)] = 0
-        return np.hstack([np.maximum(z, 0), np.minimum(z, 0)])
+        return np.concatenate([np.maximum(z, 0), np.minimum(z, 0)], axis=1)
 
 
 class Trees(msgspec.Struct, frozen=True):
     """The nodes of many trees. A node's right child follows its left one."""
 
-    roots: list[int]
-    feature: list[int]
+    roots: _Integers = msgspec.field(default_factory=lambda: array("i"))
+    feature: _Integers = msgspec.field(default_factory=lambda: array("i"))
     """The feature split on; plus the number of features where a gap goes right."""
-    threshold: list[float]
-    left: list[int]
+    threshold: _Floats = msgspec.field(default_factory=lambda: array("d"))
+    left: _Integers = msgspec.field(default_factory=lambda: array("i"))
     """The distance to the left child; 0 in a leaf."""
-    value: list[int]
+    value: _Integers = msgspec.field(default_factory=lambda: array("i"))
     """A leaf's output, in millionths of a log odds."""
+
+
+class _Nodes(NamedTuple):
+    """All the roots, then all their children, and so on: each step of a walk reads one stretch of memory."""
+
+    feature: _Indices
+    threshold: Array
+    left: _Indices
+    """A leaf leads to itself."""
+    value: NDArray[np.int32]
+
+    def below(self, node: _Indices, inputs: Array, offset: _Indices | None = None) -> _Indices:
+        """The child of each node. `offset` says where each one's stay begins in `inputs`."""
+        feature = self.feature[node] if offset is None else self.feature[node] + offset
+        child: _Indices = self.left[node] + (inputs[feature] > self.threshold[node])
+        return child
 
 
 class Ensemble(msgspec.Struct, frozen=True, dict=True):
@@ -68,28 +95,72 @@ class Ensemble(msgspec.Struct, frozen=True, dict=True):
         return np.array(self.intercepts), np.array(self.weights)
 
     @cached_property
-    def _nodes(self) -> tuple[_Indices, _Indices, Array, _Indices, Array]:
-        step = np.array(self.trees.left, dtype=np.intp)
-        return (
-            np.array(self.trees.roots, dtype=np.intp),
-            np.array(self.trees.feature, dtype=np.intp),
-            np.where(step == 0, np.inf, self.trees.threshold),  # a leaf leads to itself
-            step + np.arange(len(step)),
-            np.array(self.trees.value) / 1e6,
+    def _nodes(self) -> _Nodes:
+        trees = self.trees
+        step = np.array(trees.left, dtype=np.intp)
+        left = step + np.arange(len(step))
+        levels = [np.array(trees.roots, dtype=np.intp)]
+        for _ in range(self.depth):
+            splits = levels[-1][step[levels[-1]] > 0]
+            levels.append((left[splits, None] + (0, 1)).ravel())
+        order = np.concatenate(levels)
+        place = np.zeros_like(left)
+        place[order] = np.arange(len(order))
+        return _Nodes(
+            np.array(trees.feature, dtype=np.intp)[order],
+            np.where(step == 0, np.inf, trees.threshold)[order],
+            place[left[order]],
+            np.array(trees.value, dtype=np.int32)[order],
         )
 
-    def scores(self, x: Array, expanded: Array, members: int | None = None) -> Array:
-        """Uncalibrated log odds, stays by members, from all members or only the first few."""
-        intercepts, weights = self._additive
-        roots, feature, threshold, left, value = self._nodes
-        count = min(members or len(intercepts), len(intercepts))
-        roots = roots[: len(roots) // len(intercepts) * count]
-        # Not a matrix product: BLAS may start threads, and its sums depend on how many rows there are.
-        total: Array = intercepts[:count] + np.einsum("sf,mf->sm", expanded, weights[:count])
-        gap = np.isnan(x)
-        for stay, inputs in enumerate(np.hstack([np.where(gap, -np.inf, x), np.where(gap, np.inf, x)])):
-            node = roots
-            for _ in range(self.depth):
-                node = left.take(node) + (inputs.take(feature.take(node)) > threshold.take(node))
-            total[stay] += value.take(node).reshape(count, -1).sum(axis=1)
+    def scores(self, x: Array, expanded: Array) -> Array:
+        """Uncalibrated log odds, stays by members."""
+        members, nodes = len(self.intercepts), self._nodes
+        total = self._additive_scores(expanded, members)
+        for stay, inputs in enumerate(_inputs(x)):
+            leaves = self._path(inputs, len(self.trees.roots))[-1]
+            total[stay] += nodes.value[leaves].reshape(members, -1).sum(axis=1) / 1e6
         return total
+
+    def scores_of_variants(self, x: Array, expanded: Array, members: int) -> Array:
+        """The first few members' `scores`, for stays that differ from the first in few features.
+
+        A tree is walked again only for a stay that would leave the first one's path through it.
+        """
+        nodes, inputs = self._nodes, _inputs(x)
+        members, each = min(members, len(self.intercepts)), len(self.trees.roots) // len(self.intercepts)
+        *path, leaves = self._path(inputs[0], members * each)
+        splits = np.concatenate(path)
+        feature, threshold = nodes.feature[splits], nodes.threshold[splits]
+        least, most = inputs.min(axis=0)[feature], inputs.max(axis=0)[feature]
+        [forks] = ((least <= threshold) & (threshold < most)).nonzero()
+        right = inputs[:, feature[forks]] > threshold[forks]
+        stay, fork = np.divmod(np.flatnonzero(right != right[0]), len(forks) or 1)
+        strays = np.zeros((len(x), len(leaves)), dtype=bool)
+        strays[stay, forks[fork] % len(leaves)] = True
+        stay, tree = np.divmod(np.flatnonzero(strays), len(leaves))
+        node, offset = tree, stay * inputs.shape[1]
+        for _ in range(self.depth):
+            node = nodes.below(node, inputs.ravel(), offset)
+        values = np.repeat(nodes.value[leaves][None], len(x), axis=0)
+        values[stay, tree] = nodes.value[node]
+        sums: Array = values.reshape(len(x), members, each).sum(axis=2) / 1e6
+        return self._additive_scores(expanded, members) + sums
+
+    def _additive_scores(self, expanded: Array, members: int) -> Array:
+        intercepts, weights = self._additive
+        # Not a matrix product: BLAS may start threads, and its sums depend on how many rows there are.
+        total: Array = intercepts[:members] + np.einsum("sf,mf->sm", expanded, weights[:members])
+        return total
+
+    def _path(self, inputs: Array, trees: int) -> list[_Indices]:
+        """One stay's node in each of the first trees, at each depth from the roots to the leaves."""
+        path = [np.arange(trees)]
+        for _ in range(self.depth):
+            path.append(self._nodes.below(path[-1], inputs))
+        return path
+
+
+def _inputs(x: Array) -> Array:
+    """Each feature twice: for the splits at which a gap goes left, then for those at which it goes right."""
+    return np.concatenate([np.fmax(x, -np.inf), np.fmin(x, np.inf)], axis=1)

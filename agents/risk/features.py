@@ -6,6 +6,9 @@ so a summary is weighted by time and not by how often someone charted.
 A feature is named `variable.summary`; the part before the dot says which driver it belongs to.
 """
 
+from functools import cache
+from itertools import chain
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -99,9 +102,17 @@ def urine_rate(volumes: Array) -> Array:
 
 def _carry(values: Array) -> Array:
     """Fill each gap with the value before it, and the hours before the first value with that value."""
-    known = np.isfinite(values)
-    source = np.maximum.accumulate(np.where(known, np.arange(values.shape[-1]), 0), axis=-1)
-    return np.take_along_axis(values, np.maximum(source, known.argmax(axis=-1)[..., None]), axis=-1)
+    rows = values.reshape(-1, values.shape[-1]).copy()
+    known = np.isfinite(rows)
+    rows[:, 0], known[:, 0] = rows[np.arange(len(rows)), known.argmax(axis=1)], True
+    places = np.flatnonzero(known)
+    return rows.ravel()[places].repeat(np.diff(places, append=rows.size)).reshape(values.shape)
+
+
+def _mean(values: Array | NDArray[np.bool_]) -> Array:
+    """Over the hours. For one patient, most of the time that `ndarray.mean` takes is not arithmetic."""
+    mean: Array = np.add.reduce(values, axis=-1, dtype=float) / values.shape[-1]
+    return mean
 
 
 def _series(grid: Array) -> dict[str, Array]:
@@ -113,7 +124,7 @@ def _series(grid: Array) -> dict[str, Array]:
     full = _carry(grid)
     np.copyto(full, _TYPICAL, where=np.isnan(full))
     banded = full[:, _BANDED]
-    full[:, _BANDED] = _TYPICAL[_BANDED] + (banded - np.clip(banded, _LOW, _HIGH))
+    full[:, _BANDED] = _TYPICAL[_BANDED] + (banded - np.minimum(np.maximum(banded, _LOW), _HIGH))
     s = {name: full[:, row] for name, row in ROW.items()}
 
     s["mean-pressure"] = _or(s["mean-pressure"], s["systolic"] * 2 / 3)
@@ -148,11 +159,13 @@ def _current_fio2(charted: Array, carried: Array) -> Array:
 
 
 def _named(variables: tuple[str, ...], summaries: dict[str, Array]) -> dict[str, Array]:
-    return {
-        f"{variable}.{summary}": values[row]
-        for row, variable in enumerate(variables)
-        for summary, values in summaries.items()
-    }
+    by_variable = zip(*summaries.values(), strict=True)
+    return dict(zip(_names(variables, tuple(summaries)), chain(*by_variable), strict=True))
+
+
+@cache
+def _names(variables: tuple[str, ...], summaries: tuple[str, ...]) -> list[str]:
+    return [f"{variable}.{summary}" for variable in variables for summary in summaries]
 
 
 def _vital_summaries(series: dict[str, Array]) -> dict[str, Array]:
@@ -160,15 +173,15 @@ def _vital_summaries(series: dict[str, Array]) -> dict[str, Array]:
     hours = x.shape[2]
     centred = np.arange(hours) - (hours - 1) / 2
     summaries = {
-        "first": x[..., :4].mean(axis=2),
-        "last": x[..., -2:].mean(axis=2),
+        "first": _mean(x[..., :4]),
+        "last": _mean(x[..., -2:]),
         "min": x.min(axis=2),
         "max": x.max(axis=2),
-        "mean": x.mean(axis=2),
+        "mean": _mean(x),
         "spread": x.std(axis=2),
-        "6h": x[..., -6:].mean(axis=2),
-        "12h": x[..., -12:].mean(axis=2),
-        "24h": x[..., -24:].mean(axis=2),
+        "6h": _mean(x[..., -6:]),
+        "12h": _mean(x[..., -12:]),
+        "24h": _mean(x[..., -24:]),
         "min12h": x[..., -12:].min(axis=2),
         "max12h": x[..., -12:].max(axis=2),
         "trend": (x * centred).sum(axis=2) * hours / (centred**2).sum(),
@@ -183,7 +196,7 @@ def _laboratory_summaries(series: dict[str, Array]) -> dict[str, Array]:
         "last": x[..., -1],
         "min": x.min(axis=2),
         "max": x.max(axis=2),
-        "mean": x.mean(axis=2),
+        "mean": _mean(x),
         "change": x[..., -1] - x[..., 0],
     }
     y = np.array([series[name] for name in _OCCASIONAL])
@@ -191,29 +204,31 @@ def _laboratory_summaries(series: dict[str, Array]) -> dict[str, Array]:
         f"{name}.ratio": series[name][:, -1] / np.maximum(series[name][:, 0], 0.1)
         for name in ("creatinine", "bun", "platelets", "leukocytes", "haematocrit")
     }
-    occasional = {"12h": y[..., -12:].mean(axis=2), "mean": y.mean(axis=2)}
+    occasional = {"12h": _mean(y[..., -12:]), "mean": _mean(y)}
     return _named(_SERIAL, serial) | _named(_OCCASIONAL, occasional) | ratios
 
 
 def _urine(volumes: Array, weight: Array) -> dict[str, Array]:
     rate = urine_rate(volumes)
     windows = {"mean": rate, "24h": rate[:, -24:], "12h": rate[:, -12:], "6h": rate[:, -6:]}
-    columns = {f"urine.{name}": window.mean(axis=1) for name, window in windows.items()}
+    columns = {f"urine.{name}": _mean(window) for name, window in windows.items()}
     columns |= {f"{name}_per_kg": values / np.maximum(weight, 20) for name, values in columns.items()}
-    columns["urine.first"] = rate[:, :12].mean(axis=1)
+    columns["urine.first"] = _mean(rate[:, :12])
     columns["urine.ratio"] = columns["urine.12h"] / (columns["urine.first"] + 10)
     return columns
 
 
-def _points(values: Array, limits: tuple[float, ...]) -> Array:
+def _points(values: Array, limits: tuple[float, ...]) -> NDArray[np.int8]:
     """How many of the rising limits each value reaches."""
-    return np.searchsorted(limits, values.round(5), side="right").astype(float)
+    reached: NDArray[np.int8] = (values.round(5) >= np.array(limits)[:, None, None]).sum(
+        axis=0, dtype=np.int8
+    )
+    return reached
 
 
 def _final_run(condition: NDArray[np.bool_]) -> Array:
     """The share of the stay for which the condition has held without a break until now."""
-    run: Array = np.cumprod(condition[:, ::-1], axis=1).mean(axis=1)
-    return run
+    return _mean(np.logical_and.accumulate(condition[:, ::-1], axis=1))
 
 
 def _composites(s: dict[str, Array], columns: dict[str, Array]) -> dict[str, Array]:
@@ -231,19 +246,19 @@ def _composites(s: dict[str, Array], columns: dict[str, Array]) -> dict[str, Arr
     )
     liver, kidney = np.maximum(s["bilirubin"][:, -1], 1), np.clip(s["creatinine"][:, -1], 1, 4)
     return {
-        "sofa.12h": sofa[:, -12:].mean(axis=1),
-        "sofa.mean": sofa.mean(axis=1),
-        "sofa.change": sofa[:, -12:].mean(axis=1) - sofa[:, :6].mean(axis=1),
-        "gcs.share_in_coma": (gcs < 9).mean(axis=1) + gcs_gap,
-        "gcs.share_awake": (gcs >= 14).mean(axis=1) + gcs_gap,
+        "sofa.12h": _mean(sofa[:, -12:]),
+        "sofa.mean": _mean(sofa),
+        "sofa.change": _mean(sofa[:, -12:]) - _mean(sofa[:, :6]),
+        "gcs.share_in_coma": _mean(gcs < 9) + gcs_gap,
+        "gcs.share_awake": _mean(gcs >= 14) + gcs_gap,
         "gcs.awake_since": _final_run(gcs >= 14) + gcs_gap,
         "gcs.gain": gcs[:, -1] - columns["gcs.min"],
         "gcs.loss": columns["gcs.max"] - gcs[:, -1],
         "gcs.with_age": columns["age.value"] / 6 - columns["gcs.12h"],
         "gcs.with_fio2": columns["fio2.12h"] * (16 - columns["gcs.12h"]),
-        "fio2.share_on_oxygen": oxygen.mean(axis=1),
+        "fio2.share_on_oxygen": _mean(oxygen),
         "fio2.off_since": _final_run(~oxygen),
-        "mean-pressure.deficit": np.maximum(65 - s["mean-pressure"], 0).mean(axis=1),
+        "mean-pressure.deficit": _mean(np.maximum(65 - s["mean-pressure"], 0)),
         "bun.per_albumin": s["bun"][:, -1] / np.maximum(s["albumin"][:, -1], 0.5),
         "liver-kidney.value": 3.78 * np.log(liver) + 9.57 * np.log(kidney),  # two of MELD's three terms
         "paco2.compensation": s["paco2"][:, -1] - 1.5 * s["bicarbonate"][:, -1],

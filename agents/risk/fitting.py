@@ -73,7 +73,7 @@ def fit_ensemble(
     cutoffs, stays, width = x.shape
     random = np.random.default_rng(settings.seed)
     unseen_scores = np.zeros((cutoffs, stays))
-    intercepts, weights, trees = [], [], Trees([], [], [], [], [])
+    intercepts, weights, trees = [], [], Trees()
     half = np.zeros(stays, dtype=bool)
     for member in range(settings.members):
         half = ~half if member % 2 else random.permutation(stays) % 2 == 0

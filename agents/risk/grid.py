@@ -2,11 +2,10 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import accumulate, repeat
 from operator import attrgetter
-from statistics import median
 
 import numpy as np
 
@@ -24,9 +23,14 @@ from agents.risk.variables import (
 )
 from fhir_adapter.chart import Chart
 from fhir_adapter.timeline import Measurement
+from fhir_adapter.times import EARLIEST
 
 __all__ = ["Grid", "read_grid", "require_vitals"]
 
+_ByHour = dict[int, list[Measurement]]
+
+_HOUR = timedelta(hours=1)
+_SCALES = np.array([10.0**variable.decimals for variable in VARIABLES])
 _time_of = attrgetter("time")
 
 
@@ -38,7 +42,7 @@ class Grid:
     """Variables by hours: the median of the hour's results, for urine their sum, NaN if there are none."""
     age: int
     male: float
-    results: dict[str, dict[int, list[Measurement]]]
+    results: dict[str, _ByHour]
     """The results behind each value, by variable and column."""
 
 
@@ -49,7 +53,7 @@ def read_grid(chart: Chart, admitted: datetime) -> Grid:
         raise MissingData("No birth date, and the model is for adults.")
     if age < 18:
         raise NotApplicable("The model is for adults, and the patient was under 18 on admission.")
-    elapsed = (chart.as_of - admitted) / timedelta(hours=1)
+    elapsed = (chart.as_of - admitted) / _HOUR
     if not FIRST_HOUR <= elapsed <= LAST_HOUR:
         side = "too early" if elapsed < FIRST_HOUR else "too late"
         raise NotApplicable(
@@ -57,17 +61,10 @@ def read_grid(chart: Chart, admitted: datetime) -> Grid:
         )
 
     hours = min(math.ceil(elapsed), WINDOW_HOURS)
-    values = np.full((len(VARIABLES), hours), np.nan)
-    ends = [admitted + timedelta(hours=hour) for hour in range(1, hours)]
-    results = {}
-    for row, variable in enumerate(VARIABLES):
-        results[variable.name] = by_hour = _by_hour(chart, variable, admitted, ends)
-        combine = sum if variable.name == "urine" else median
-        numbers = {(m.value, m.comparator) for found in by_hour.values() for m in found}
-        rounded = {number: _rounded(variable, *number) for number in numbers}
-        values[row, list(by_hour)] = [
-            combine([rounded[m.value, m.comparator] for m in found]) for found in by_hour.values()
-        ]
+    # The last hour takes all the rest, because a live chart may run a few minutes past its as-of time.
+    ends = [*accumulate(repeat(_HOUR, hours - 1), initial=admitted)][1:] + [admitted + WINDOW_HOURS * _HOUR]
+    results = {variable.name: _by_hour(chart, variable.name, admitted, ends) for variable in VARIABLES}
+    values = _hourly_values(results, hours)
     require_vitals(values)
     return Grid(values, int(age), {"male": 1.0, "female": 0.0, None: 0.5}[chart.patient.sex], results)
 
@@ -83,27 +80,50 @@ def require_vitals(values: Array) -> None:
         raise MissingData(f"No {' or '.join(missing)} in the first {values.shape[1]} h of the ICU stay.")
 
 
-def _by_hour(
-    chart: Chart, variable: Variable, admitted: datetime, ends: list[datetime]
-) -> dict[int, list[Measurement]]:
-    by_hour = defaultdict(list)
-    series = chart.measurements.get(variable.name, ())
-    window = series[bisect_left(series, admitted, key=_time_of) :]
-    # The last hour takes all the rest, because a live chart may run a few minutes past its as-of time.
-    for result in window[: bisect_right(window, admitted + timedelta(hours=WINDOW_HOURS), key=_time_of)]:
+def _by_hour(chart: Chart, name: str, admitted: datetime, ends: list[datetime]) -> _ByHour:
+    by_hour: _ByHour = {}
+    series = chart.measurements.get(name, ())
+    first, stop = bisect_left(series, admitted, key=_time_of), bisect_right(series, ends[-1], key=_time_of)
+    end, volume = EARLIEST, name == "urine"
+    for result in series[first:stop]:
         # A bound on a volume says too little to add up. A result known only by its month has no hour.
-        if result.precision in ("time", "day") and not (result.comparator and variable.name == "urine"):
-            by_hour[bisect_left(ends, result.time)].append(result)
-    if not by_hour and variable.name in BODY_SIZE:
-        earlier = [result for result in series if admitted - BODY_SIZE_LEAD <= result.time < admitted]
-        return {0: earlier[-1:]} if earlier else {}
-    return dict(by_hour)
+        if result.precision in ("time", "day") and not (volume and result.comparator):
+            if result.time > end:
+                column = bisect_left(ends, result.time)
+                end, hour = ends[column], by_hour.setdefault(column, [])
+            hour.append(result)
+    if not by_hour and name in BODY_SIZE and first and series[first - 1].time >= admitted - BODY_SIZE_LEAD:
+        return {0: [series[first - 1]]}
+    return by_hour
 
 
-def _rounded(variable: Variable, value: float, comparator: str | None) -> float:
-    if comparator:
-        # Of all that a bound allows, take what is nearest to typical: `<2` is unremarkable, `>20` is not.
-        value = min(value, variable.typical) if "<" in comparator else max(value, variable.typical)
-    scale: int = 10**variable.decimals
-    # Rounding up from .45 keeps a half, such as 1.25, on one side whichever factor converted it.
-    return math.floor(value * scale + 0.55) / scale
+def _hourly_values(results: dict[str, _ByHour], hours: int) -> Array:
+    """Each result is rounded to its variable's decimals first."""
+    rows: list[int] = []
+    columns: list[int] = []
+    counts: list[int] = []
+    numbers: list[float] = []
+    for row, (variable, by_hour) in enumerate(zip(VARIABLES, results.values(), strict=True)):
+        rows += [row] * len(by_hour)
+        columns += by_hour
+        counts += map(len, by_hour.values())
+        numbers += [
+            _within_bound(m, variable) if m.comparator else m.value for hour in by_hour.values() for m in hour
+        ]
+    values = np.full((len(VARIABLES), hours), np.nan)
+    if numbers:
+        row_of, count = np.array(rows), np.array(counts)
+        cell = np.repeat(np.arange(len(count)), count)
+        scale = _SCALES[row_of][cell]
+        # Rounding up from .45 keeps a half, such as 1.25, on one side whichever factor converted it.
+        rounded = np.floor(np.array(numbers) * scale + 0.55) / scale
+        ordered, first = rounded[np.lexsort((rounded, cell))], count.cumsum() - count
+        medians = (ordered[first + (count - 1) // 2] + ordered[first + count // 2]) / 2
+        values[row_of, columns] = np.where(row_of == ROW["urine"], np.bincount(cell, rounded), medians)
+    return values
+
+
+def _within_bound(result: Measurement, variable: Variable) -> float:
+    """Of all that a bound allows, what is nearest to typical: `<2` is unremarkable, `>20` is not."""
+    nearest = min if result.comparator in ("<", "<=") else max
+    return nearest(result.value, variable.typical)

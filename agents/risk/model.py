@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import zlib
+from array import array
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -40,7 +41,7 @@ class Estimates(NamedTuple):
 
 def calibration_terms(scores: Array, hours: Array) -> list[Array]:
     """What calibration is linear in: both its slope and its intercept change with the hour."""
-    lateness = np.broadcast_to((hours - 30) / 18, scores.shape)
+    lateness = (hours - 30) / 18 + np.zeros(scores.shape)
     return [scores, lateness, scores * lateness]
 
 
@@ -49,11 +50,18 @@ class Calibrated(Struct, frozen=True):
     calibration: list[float]
     """An intercept, then a weight for each of the calibration terms."""
 
-    def log_odds(self, x: Array, expanded: Array, members: int | None = None) -> Array:
+    def log_odds(self, x: Array, expanded: Array) -> Array:
         """Calibrated log odds, stays by members. The first feature is the hour."""
-        terms = calibration_terms(self.ensemble.scores(x, expanded, members), x[:, :1])
-        total: Array = np.sum([w * t for w, t in zip(self.calibration[1:], terms, strict=True)], axis=0)
-        return total + self.calibration[0]
+        return self._calibrated(self.ensemble.scores(x, expanded), x[:, :1])
+
+    def log_odds_of_variants(self, x: Array, expanded: Array, members: int) -> Array:
+        """The same from the first few members, and quicker for stays that are much like the first."""
+        return self._calibrated(self.ensemble.scores_of_variants(x, expanded, members), x[:, :1])
+
+    def _calibrated(self, scores: Array, hours: Array) -> Array:
+        intercept, *weights = self.calibration
+        terms = zip(weights, calibration_terms(scores, hours), strict=True)
+        return np.asarray(sum(weight * term for weight, term in terms) + intercept)
 
 
 class Predictor(Struct, frozen=True):
@@ -64,9 +72,9 @@ class Predictor(Struct, frozen=True):
     long_if_survives: Calibrated
     long_if_dies: Calibrated
 
-    def predict(self, x: Array) -> dict[str, Estimates]:
-        """By finding id."""
-        expanded = self.basis.expand(x)
+    def predict(self, x: Array, expanded: Array | None = None) -> dict[str, Estimates]:
+        """By finding id. `expanded` is what the basis makes of `x`, if the caller has it already."""
+        expanded = self.basis.expand(x) if expanded is None else expanded
         parts = [
             part.log_odds(x, expanded) for part in (self.death, self.long_if_survives, self.long_if_dies)
         ]
@@ -78,7 +86,7 @@ class Predictor(Struct, frozen=True):
 
 
 def _expit(log_odds: Array) -> Array:
-    probability: Array = 1 / (1 + np.exp(-np.clip(log_odds, -30, 30)))
+    probability: Array = 1 / (1 + np.exp(-np.minimum(np.maximum(log_odds, -30), 30)))
     return probability
 
 
@@ -135,7 +143,7 @@ class _Versions(Struct):
 
 def save_model(model: IcuModel, path: Path) -> None:
     """As gzipped JSON."""
-    content = msgspec.json.encode(msgspec.structs.replace(model, version=""))
+    content = msgspec.json.encode(msgspec.structs.replace(model, version=""), enc_hook=array.tolist)
     partial = path.with_name(path.name + ".partial")
     partial.write_bytes(gzip.compress(content, mtime=0))
     partial.replace(path)
@@ -152,13 +160,21 @@ def _shipped() -> IcuModel:
     return _read(files("agents.risk").joinpath("models", "icu.json.gz"))
 
 
+def _packed(_: type, numbers: Any) -> Any:
+    """As lists, the trees' 700,000 numbers would take 20 MB."""
+    try:
+        return array("i", numbers)
+    except (TypeError, OverflowError):
+        return array("d", numbers)
+
+
 def _read(source: Traversable) -> IcuModel:
     try:
         content = gzip.decompress(source.read_bytes())
         found = msgspec.json.decode(content, type=_Versions)
         if (found.format, found.features_version) != (_FORMAT, FEATURES_VERSION):
             raise BadModel(f"{source} is for another version of Chartside. Run `chartside train icu` again.")
-        model = msgspec.json.decode(content, type=IcuModel)
+        model = msgspec.json.decode(content, type=IcuModel, dec_hook=_packed)
     except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
         raise BadModel(f"{source} cannot be read as an ICU model: {error}") from None
     model.predictor.predict(np.zeros((1, len(model.features))))  # builds its arrays before the first request
