@@ -31,6 +31,9 @@ class FindingSettings(Struct, frozen=True, omit_defaults=True):
     """Overrides for the fields of the check's thresholds."""
 
 
+_DEFAULTS = FindingSettings()
+
+
 class Site(Struct, frozen=True, omit_defaults=True):
     """One site's clinical settings. They are stored with every run, so that it can be repeated."""
 
@@ -41,7 +44,7 @@ class Site(Struct, frozen=True, omit_defaults=True):
     """Finding ids whose model the site has validated on its own patients."""
 
     def of(self, finding_id: str) -> FindingSettings:
-        return self.findings.get(finding_id) or FindingSettings()
+        return self.findings.get(finding_id) or _DEFAULTS
 
 
 class Context:

@@ -6,8 +6,9 @@ It reads no clock and no global, so the same inputs give the same findings.
 import logging
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal
@@ -59,7 +60,7 @@ class Pipeline:
     start: Callable[[Run], Request] | None = None
     """Slow lane: what to ask of it, given the findings so far. Like `select`, it may raise NotAssessed."""
 
-    @property
+    @cached_property
     def needs(self) -> Needs:
         return Needs.union(self.gate_needs, *(check.needs for check in self.checks))
 
@@ -78,14 +79,16 @@ class Pipeline:
         for check in self.checks:
             if check.id not in stopped:
                 not_assessed += self._run_check(check, run)
-        ranks = {check.id: check.rank for check in self.checks}
-        findings = sorted(
-            run.findings, key=lambda f: (-SEVERITY_RANK[f.severity], ranks[f.id], -f.grade, f.key)
-        )
         versions = {f"pipeline:{self.name}": self.version, "concepts": CONCEPTS_VERSION, **run.versions}
         steps = tuple(run.trajectory)
-        return Result(
-            tuple(findings), tuple(not_assessed), steps, versions, run.images, run.answer, run.report
+        findings = self.ranked(run.findings)
+        return Result(findings, tuple(not_assessed), steps, versions, run.images, run.answer, run.report)
+
+    def ranked(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """Findings of this pipeline's checks, the most pressing first."""
+        ranks = {check.id: check.rank for check in self.checks}
+        return tuple(
+            sorted(findings, key=lambda f: (-SEVERITY_RANK[f.severity], ranks[f.id], -f.grade, f.key))
         )
 
     def request(self, chart: Chart, context: Context, findings: Sequence[Finding]) -> Request:

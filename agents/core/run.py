@@ -1,5 +1,6 @@
 """One run of a pipeline over one chart, as a check sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal, ParamSpec, TypeVar, cast
@@ -64,7 +65,7 @@ class Run:
     tokens: int = 0
     seconds: float = 0.0
     """With `tokens`, what language models and the tools that they called have used up."""
-    _answers: dict[tuple[str, bytes], Any] = field(default_factory=dict)
+    _answers: dict[object, Any] = field(default_factory=dict)
     _asset_names: dict[int, str] = field(default_factory=dict)
 
     def use(self, asset: Asset[V]) -> V:
@@ -76,11 +77,17 @@ class Run:
             self.trajectory.append(AssetUsed(asset.name, loaded.version))
         return loaded
 
+    def once(self, derive: Callable[["Run"], R]) -> R:
+        """What a function makes of this run's chart, worked out when it is first asked for."""
+        if derive not in self._answers:
+            self._answers[derive] = derive(self)
+        return cast(R, self._answers[derive])
+
     def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a tool and record the call. A repeatable tool is asked the same thing only once."""
         arguments = {
             name: self._asset_names.get(id(value)) or msgspec.to_builtins(value)
-            for name, value in tool.signature.bind(*args, **kwargs).arguments.items()
+            for name, value in tool.named(args, kwargs)
             if value is not self.chart and value is not self
         }
         key = (tool.name, msgspec.msgpack.encode(arguments))

@@ -1,7 +1,7 @@
 """A Tool is a typed function with a docstring. It returns a result with evidence, never a Finding."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 from agents.core.context import Context
@@ -32,6 +32,7 @@ class Tool(Generic[P, R]):
         self.available = available or (lambda context: True)
         self.description = inspect.getdoc(function) or ""
         self.signature = inspect.signature(function)
+        self._names = tuple(self.signature.parameters)
         self.function = function
         if not self.description:
             raise BadDeclaration(f"Tool {self.name!r} has no docstring. Say in one what it answers.")
@@ -43,6 +44,12 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+        """A call's arguments with their names, in the order of the parameters."""
+        if kwargs:
+            return self.signature.bind(*args, **kwargs).arguments.items()
+        return zip(self._names, args, strict=False)
 
 
 _DECLARED: dict[str, Tool[..., Any]] = {}

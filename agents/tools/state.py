@@ -45,6 +45,10 @@ class PatientState(Struct, frozen=True, omit_defaults=True):
 
 def patient_state(run: Run) -> PatientState:
     """Derived once a run, however many checks ask."""
+    return run.once(_derived)
+
+
+def _derived(run: Run) -> PatientState:
     chart, icu_codes, codes = run.chart, run.context.site.icu_codes, run.use(STATES)
     hospital = run.call(hospital_stay, chart, icu_codes)
     pregnancy = None
