@@ -27,6 +27,7 @@ __all__ = ["CodeSet", "CodeSets", "code_sets"]
 
 _ICD = re.compile(r"icd-?(9|10)", re.IGNORECASE)
 _ICD_PROCEDURES = re.compile(r"pcs|procedure|cms\.gov", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
 _SEMANTIC_TAG = re.compile(r"\((?:finding|disorder|procedure|situation|regime/therapy)\)\s*$")
 
 
@@ -60,9 +61,12 @@ class CodeSet(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
             if is_cpt and any(first <= code.code <= last for first, last in self._cpt_ranges):
                 return True
         names = self._names
-        return bool(names) and (
-            _plain(coded.text) in names or any(_plain(code.display) in names for code in coded.codes)
-        )
+        if names and coded.text and _plain(coded.text) in names:
+            return True
+        for code in coded.codes if names else ():
+            if code.display and code.display != coded.text and _plain(code.display) in names:
+                return True
+        return False
 
     @property
     def observation_codes(self) -> tuple[str, ...]:
@@ -135,4 +139,5 @@ def _undotted(code: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.findall(r"\w+", _SEMANTIC_TAG.sub("", name.lower()))) if name else ""
+    untagged = _SEMANTIC_TAG.sub("", name.lower()) if ")" in name else name.lower()
+    return " ".join(_WORD.findall(untagged))

@@ -124,11 +124,11 @@ class _Judge:
             results = tuple(m for m in results if prefer in m.tags or m.time not in preferred)
         cleared: dict[Side | None, Measurement] = {}
         found: list[Critical] = []
-        settled_at = None
+        settled_at, all_clear = None, EARLIEST
         for result in reversed(results):
             if found and result.time < found[0].result.time:
                 break
-            if len(cleared) == 3 and _last(result) < min(m.time for m in cleared.values()):
+            if (result.time if result.precision == "time" else _last(result)) < all_clear:
                 continue  # an earlier one, dated only by its month, may still stand
             critical, clears = self._verdict(result)
             if critical or len(clears) == 3:
@@ -137,15 +137,18 @@ class _Judge:
                 found.append(critical)
             for side in clears:
                 cleared.setdefault(side, result)
+            if len(cleared) == 3:
+                all_clear = min(m.time for m in cleared.values())
         if not found:
             return None, settled_at
         worst = max(found, key=lambda c: (c.side is not None, _excess(c), "haemolysed" not in c.result.tags))
         result = worst.result
-        later = [m.source for m in results if m.time > _last(result)]
+        last = _last(result)
+        later = [m.source for m in results if m.time > last]
         later += [item.source for item in unusable if item.time and item.time > result.time]
         history = HISTORY if self.analyte.stable else self.analyte.look_back
         earlier = [m for m in self.chart.results(self.name, history) if m.time < result.time]
-        beside = (m for m in results if result.time <= m.time <= _last(result))
+        beside = (m for m in results if result.time <= m.time <= last)
         return Critical(
             result,
             worst.side,

@@ -70,6 +70,7 @@ def glycaemia(
     samples.sort(key=lambda s: (s.result.time, s.result.is_at_least(limit_of[s.test]), s.test == "hba1c"))
 
     high: list[Sample] = []
+    high_tests: set[Test] = set()
     pair: tuple[Sample, Sample] | None = None
     lower = None
     for sample in samples:
@@ -77,16 +78,19 @@ def glycaemia(
             if pair is None and (other := next((s for s in high if _independent(s, sample)), None)):
                 pair = (other, sample)
             high.append(sample)
+            high_tests.add(sample.test)
             lower = None
         elif sample.test != "random" and sample.result.is_below(limit_of[sample.test]):
-            standing = [s for s in high if not _contradicts(sample, s)]
-            if len(standing) == len(high):
+            # A test is overturned by its own repeat; a random glucose also by a better test.
+            overturned = high_tests & {sample.test, "random"}
+            if not overturned:
                 continue
-            only_random = all(s.test == "random" for s in high)
+            only_random = high_tests == {"random"}
             if pair and not only_random and not sample.result.is_below(_NORMAL_BELOW[sample.test]):
                 lower = sample
             else:
-                high, lower = standing, None
+                high, lower = [s for s in high if s.test not in overturned], None
+                high_tests -= overturned
                 pair = next(((high[0], s) for s in high[1:] if _independent(high[0], s)), None)
     if pair is None:
         return Glycaemia(len(samples), unconfirmed=high[-1] if high else None)
@@ -102,7 +106,7 @@ def _glucose_samples(chart: Chart, within: timedelta, site_codes: tuple[str, ...
             "ogtt-2h" if "ogtt-2h" in result.tags else "fasting" if "fasting" in result.tags else "random"
         )
         unplaced = test == "random" and "encounters" in chart.gaps
-        if not ({"meter", "arterial"}.intersection(result.tags) or unplaced or hospital.cover(result)):
+        if not ("meter" in result.tags or "arterial" in result.tags or unplaced or hospital.cover(result)):
             samples.append(Sample(result, test))
     return samples
 
@@ -112,8 +116,3 @@ def _independent(earlier: Sample, later: Sample) -> bool:
     if earlier.result.concept != later.result.concept or {earlier.test, later.test} == {"fasting", "ogtt-2h"}:
         return True
     return later.result.time - earlier.result.time >= _ONE_SAMPLE[earlier.result.precision]
-
-
-def _contradicts(lower: Sample, high: Sample) -> bool:
-    """A test is overturned by its own repeat; a random glucose also by a better test."""
-    return high.test in (lower.test, "random")

@@ -1,5 +1,6 @@
 """Kidney function: the eGFR, and KDIGO's categories of it and of albuminuria."""
 
+from bisect import bisect_right
 from typing import Literal
 
 from agents.core.errors import NotApplicable
@@ -31,7 +32,7 @@ def egfr(age: float, sex: Literal["female", "male"], creatinine: float) -> float
 
 def gfr_stage(value: float) -> int:
     """An eGFR's place in GFR_STAGES, counted from 1."""
-    return 1 + sum(value < floor for floor in GFR_FLOORS)
+    return len(GFR_STAGES) - bisect_right(GFR_FLOORS[::-1], value)
 
 
 def cockcroft_gault(

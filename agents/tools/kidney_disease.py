@@ -1,17 +1,19 @@
 """Low eGFR and albuminuria that persist, by KDIGO 2024."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from msgspec import Struct
 
 from agents.core.tool import tool
-from agents.tools.circumstances import HospitalTimes
+from agents.tools.circumstances import HospitalTimes, Spans
 from agents.tools.kidney import ADULT, egfr, gfr_stage
 from agents.tools.kidney_injury import ACUTE, kidney_injuries
 from fhir_adapter.chart import Chart
 from fhir_adapter.timeline import Measurement
+from fhir_adapter.times import EARLIEST
 
 __all__ = ["CHRONIC", "KidneyCourse", "Marker", "Persistence", "gfr_series", "kidney_course"]
 
@@ -20,6 +22,8 @@ _DAY, _MONTH, _YEAR = timedelta(days=1), timedelta(days=30), timedelta(days=365)
 _LENGTHS = {"time": timedelta(0), "day": timedelta(0), "month": _MONTH, "year": _YEAR}
 _UNSTEADY = 1.25
 """Two eGFRs within a week that differ by this factor show an acute illness."""
+_OPPOSITE = {None: "", "<": ">", "<=": ">", ">": "<", ">=": "<"}
+_time_of = attrgetter("result.time")
 
 
 class Marker(Struct, frozen=True, omit_defaults=True):
@@ -78,11 +82,11 @@ def kidney_course(
         (i.first.time, i.latest.time - timedelta.resolution if i.recovered else i.rising_until + ACUTE)
         for i in kidney_injuries(chart, within)
     ]
-    hospital = HospitalTimes(chart, site_codes)
+    injured, hospital = Spans(injuries), HospitalTimes(chart, site_codes)
     times, values = [m.result.time for m in gfrs], [m.value for m in gfrs]
 
     def acute(marker: Marker) -> bool:
-        return any(start <= marker.result.time <= end for start, end in injuries)
+        return injured.touch(marker.result.time)
 
     def unwell(marker: Marker) -> bool:
         if hospital.cover(marker.result):
@@ -105,8 +109,8 @@ def kidney_course(
 def _persistence(
     markers: Sequence[Marker], acute: Callable[[Marker], bool], unwell: Callable[[Marker], bool]
 ) -> Persistence | None:
-    last_normal = max((m.result.time for m in markers if not m.abnormal), default=None)
-    run = [m for m in markers if last_normal is None or m.result.time > last_normal]
+    last_normal = next((m.result.time for m in reversed(markers) if not m.abnormal), None)
+    run = markers[bisect_right(markers, last_normal, key=_time_of) :] if last_normal else markers
     steady = [m for m in run if not acute(m)]
     if not steady or not _apart(run[0], steady[-1], CHRONIC):
         return None
@@ -134,10 +138,9 @@ def _apart(earlier: Marker, later: Marker, span: timedelta) -> bool:
 def gfr_series(chart: Chart, within: timedelta | None, limit: float = 60) -> list[Marker]:
     """From each creatinine, and from the laboratory's own eGFR where there is none within a day."""
     computed, sex = [], chart.patient.sex
-    for result in chart.results("creatinine", within):
-        if sex and (age := chart.age(result.time)) and age >= ADULT and result.value > 0:
-            sign = {"<": ">", ">": "<"}.get((result.comparator or " ")[0], "")
-            computed.append((result, egfr(int(age), sex, result.value), sign))
+    for result, age in _with_ages(chart, chart.results("creatinine", within)):
+        if sex and age >= ADULT and result.value > 0:
+            computed.append((result, egfr.function(age, sex, result.value), _OPPOSITE[result.comparator]))
     times = [result.time for result, _, _ in computed]
     unadjusted = {m.time for m in chart.results("egfr", within) if "race-adjusted" not in m.tags}
     reported = [
@@ -146,8 +149,17 @@ def gfr_series(chart: Chart, within: timedelta | None, limit: float = 60) -> lis
         if bisect_left(times, m.time - _DAY) == bisect_right(times, m.time + _DAY)
         and not ("race-adjusted" in m.tags and m.time in unadjusted)
     ]
-    markers = (_gfr(result, round(value), sign, limit) for result, value, sign in computed + reported)
-    return sorted(filter(None, markers), key=lambda m: m.result.time)
+    markers = [_gfr(result, round(value), sign, limit) for result, value, sign in computed + reported]
+    return sorted(filter(None, markers), key=_time_of)
+
+
+def _with_ages(chart: Chart, results: Sequence[Measurement]) -> Iterator[tuple[Measurement, int]]:
+    """Each with the whole years at the time, or 0 if those are not known."""
+    years, near_birthday = 0, EARLIEST
+    for result in results:
+        if result.time >= near_birthday and (age := chart.age(result.time)):
+            years, near_birthday = int(age), result.time + timedelta(days=363 - 365 * (age % 1))
+        yield result, years
 
 
 def _gfr(result: Measurement, value: int, sign: str, limit: float) -> Marker | None:

@@ -19,6 +19,7 @@ _CHRONIC = timedelta(days=90)
 _RELAPSE = timedelta(hours=48)
 _MONTH = timedelta(days=30)
 _HOUR, _DAY = 3600.0, 86400.0
+_LENGTHS = {"time": 0.0, "day": _DAY - 1, "month": 31 * _DAY, "year": 366 * _DAY}
 _SI_SLACK = 0.0005
 """In mg/dL. KDIGO's 26.5 and 353.6 µmol/L are a hair under its 0.3 and 4.0 mg/dL."""
 _ROUNDING = 1e-6
@@ -127,41 +128,63 @@ def _rises(
     series: Sequence[Measurement], rise: float, ratio: float
 ) -> Iterator[tuple[Measurement, _Rise | None]]:
     """Each result that is dated at least to the day, with the criterion that it meets."""
-    lengths = {"time": 0.0, "day": _DAY - 1, "month": 31 * _DAY, "year": 366 * _DAY}
     starts = [m.time.timestamp() for m in series]
-    ends = [start + lengths[m.precision] for start, m in zip(starts, series, strict=True)]
-    ceilings = [inf if _is_lower_bound(m) or m.value <= 0 else m.value for m in series]
-    all_timed = starts == ends
-    older = _OlderResults(series, starts, ends)
-
-    def lowest(index: int, since: float) -> Measurement | None:
-        """The most recent of the lowest results that were certainly taken before this one."""
-        first, stop = bisect_left(starts, since), bisect_left(starts, starts[index])
-        window = ceilings[first:stop]
-        if not all_timed:
-            window = [ceilings[i] if ends[i] < starts[index] else inf for i in range(first, stop)]
-        low = min(window, default=inf)
-        return series[stop - 1 - window[::-1].index(low)] if low < inf else None
+    ends = [start + _LENGTHS[m.precision] for start, m in zip(starts, series, strict=True)]
+    untimed = [index for index, m in enumerate(series) if m.precision != "time"]
+    lows, older = _Lows(series, starts, ends), _OlderResults(series, starts, ends)
+    criteria = ((7 * _DAY, _has_multiplied, ratio), (48 * _HOUR, _has_risen, rise))
 
     def criterion(index: int) -> _Rise | None:
         result = series[index]
-        for span, meets, limit in ((7 * _DAY, _has_multiplied, ratio), (48 * _HOUR, _has_risen, rise)):
-            if (baseline := lowest(index, ends[index] - span)) and meets(result, baseline, limit):
+        for span, meets, limit in criteria:
+            if (baseline := lows.lowest(ends[index] - span, starts[index])) and meets(
+                result, baseline, limit
+            ):
                 return _Rise(baseline, "window")
         if baseline := older.baseline(index, ratio):
             return _Rise(baseline, "older")
-        if all_timed:
-            return None
-        for span, meets, limit in ((7 * _DAY, _has_multiplied, ratio), (48 * _HOUR, _has_risen, rise)):
-            for i in range(bisect_left(starts, starts[index] - span - _DAY), index):
-                fits = starts[index] - span <= ends[i] < starts[index] and ceilings[i] < inf
+        # Two results that both have a time of day have been compared already.
+        others = untimed if result.precision == "time" else range(index)
+        for span, meets, limit in criteria if others else ():
+            first = bisect_left(starts, starts[index] - span - _DAY)
+            for i in others[bisect_left(others, first) : bisect_left(others, index)]:
+                fits = starts[index] - span <= ends[i] < starts[index] and _can_be_baseline(series[i])
                 if fits and meets(result, series[i], limit):
                     return _Rise(series[i], "untimed")
         return None
 
+    least_rise, lowest_yet = min(rise - _SI_SLACK, _REPORTING_STEP), inf
     for index, result in enumerate(series):
         if result.precision in ("time", "day"):
-            yield result, None if _is_upper_bound(result) else criterion(index)
+            may_have_risen = result.value - lowest_yet >= least_rise and not _is_upper_bound(result)
+            yield result, criterion(index) if may_have_risen else None
+        if result.value < lowest_yet:
+            lowest_yet = result.value
+
+
+class _Lows:
+    """The lowest result in each of a succession of windows, whose ends never move back."""
+
+    def __init__(self, series: Sequence[Measurement], starts: list[float], ends: list[float]) -> None:
+        self._series, self._starts, self._ends = series, starts, ends
+        self._waiting = sorted(range(len(series)), key=ends.__getitem__)[::-1]
+        self._kept: list[int] = []
+        """In order, the results so far that are lower than every later one."""
+
+    def lowest(self, since: float, before: float) -> Measurement | None:
+        """The most recent of the lowest results that were certainly taken from `since` to `before`."""
+        while self._waiting and self._ends[self._waiting[-1]] < before:
+            self._keep(self._waiting.pop())
+        place = bisect_left(self._kept, bisect_left(self._starts, since))
+        return self._series[self._kept[place]] if place < len(self._kept) else None
+
+    def _keep(self, index: int) -> None:
+        series, kept, result = self._series, self._kept, self._series[index]
+        first = stop = bisect_left(kept, index)
+        if _can_be_baseline(result) and (stop == len(kept) or result.value < series[kept[stop]].value):
+            while first and series[kept[first - 1]].value >= result.value:
+                first -= 1
+            kept[first:stop] = [index]
 
 
 class _OlderResults:
@@ -184,7 +207,7 @@ class _OlderResults:
         # Not the median: the many results of one admission can outnumber the rest of the year.
         usual = self._series[self._by_value[len(self._by_value) // 3][1]]
         last = self._series[self._last]
-        higher = max(last, usual, key=lambda m: m.value)
+        higher = usual if usual.value > last.value else last
         if _has_multiplied(result, higher, ratio):
             return higher
         climbing = result.time - last.time <= _MONTH and _has_multiplied(result, last, 1.25)
@@ -198,7 +221,9 @@ class _OlderResults:
             self._next += 1
         while self._oldest < self._next and self._starts[self._oldest] < now - 365 * _DAY:
             if self._series[self._oldest].comparator is None:
-                self._by_value.remove((self._series[self._oldest].value, self._oldest))
+                del self._by_value[
+                    bisect_left(self._by_value, (self._series[self._oldest].value, self._oldest))
+                ]
             self._oldest += 1
 
 
@@ -209,6 +234,10 @@ def _has_risen(result: Measurement, baseline: Measurement, rise: float) -> bool:
 def _has_multiplied(result: Measurement, baseline: Measurement, ratio: float) -> bool:
     beyond_noise = result.value - baseline.value > _REPORTING_STEP + _ROUNDING
     return beyond_noise and result.value / baseline.value >= ratio - _ROUNDING
+
+
+def _can_be_baseline(result: Measurement) -> bool:
+    return result.value > 0 and not _is_lower_bound(result)
 
 
 def _is_upper_bound(result: Measurement) -> bool:

@@ -1,7 +1,7 @@
 """What every medication rule is given, and what it answers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -84,6 +84,8 @@ class Case:
     judged: tuple[Drug, ...]
     others: tuple[Drug, ...]
     """What the judged drugs are held against, besides one another."""
+    _signs: dict[str, Sign | None] = field(default_factory=dict)
+    _cited: dict[tuple[str, str, str], Evidence] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: Run) -> "Case":
@@ -119,6 +121,12 @@ class Case:
             yield from ((drug, name) for drug in self._judged_by_name[name] if drug.systemic or local)
 
     def cite(self, drug: Drug) -> Evidence:
+        key = drug.source, drug.name, drug.role
+        if key not in self._cited:
+            self._cited[key] = self._citation(drug)
+        return self._cited[key]
+
+    def _citation(self, drug: Drug) -> Evidence:
         if drug.role == "stopped" and drug.end:
             return Evidence(drug.source, f"{drug.name}: stopped {when(self.chart, drug.end)}")
         state = "draft order" if drug.is_draft else "on hold" if drug.role == "held" else "current"
@@ -133,10 +141,6 @@ class Case:
                 self._result(name) if name in _RESULTS else self._state(name) or self._disease(name)
             )
         return self._signs[name]
-
-    @cached_property
-    def _signs(self) -> dict[str, Sign | None]:
-        return {}
 
     @cached_property
     def _judged_by_name(self) -> dict[str, list[Drug]]:

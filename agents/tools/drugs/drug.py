@@ -51,7 +51,7 @@ class Drug(Struct, frozen=True, omit_defaults=True):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(ingredient.name for ingredient in self.ingredients)
+        return tuple([ingredient.name for ingredient in self.ingredients])
 
     @property
     def is_draft(self) -> bool:

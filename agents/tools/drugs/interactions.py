@@ -1,7 +1,10 @@
 """Drugs against one another: interactions, and duplicate therapy."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from agents.core.finding import SEVERITY_RANK, Severity
 from agents.core.wording import capital, listed
@@ -13,6 +16,7 @@ from agents.tools.state import patient_state
 __all__ = ["duplicates", "interactions"]
 
 _LONG_STANDING = timedelta(days=90)
+_OFTEN_REPEATED = ("sodium chloride", "glucose", "vaccine")
 
 Use = tuple[Drug, str]
 """A drug, and one of its ingredients."""
@@ -25,12 +29,34 @@ def interactions(case: Case) -> Iterator[Hazard]:
         if rule.drugs.isdisjoint(present) or rule.others.isdisjoint(present):
             continue
         for ours, theirs in dict.fromkeys([(rule.drugs, rule.others), (rule.others, rule.drugs)]):
-            for use in case.judged_among(ours, local=True):
-                for other in everything:
-                    # What a maker has put in one product is meant to be there.
-                    apart = other[1] in theirs and other[0] is not use[0] and other[1] != use[1]
-                    if apart and (hazard := _interaction(case, rule, use, other)):
-                        yield hazard
+            uses = list(case.judged_among(ours, local=True))
+            for use, other in _pairs(case, uses, [other for other in everything if other[1] in theirs]):
+                # What a maker has put in one product is meant to be there.
+                apart = other[0] is not use[0] and other[1] != use[1]
+                if apart and (hazard := _interaction(case, rule, use, other)):
+                    yield hazard
+
+
+def _pairs(case: Case, uses: list[Use], others: list[Use]) -> Iterator[tuple[Use, Use]]:
+    """Each use with each other, but for the pairs that could only repeat earlier ones.
+
+    A chart may hold dozens of like orders for a drug. They give like hazards, which are merged, so it is
+    enough that each meets the first two of every kind: one of those may be itself.
+    """
+    if uses and others:
+        leading = [other for other, leads in zip(others, _leading(case, others), strict=True) if leads]
+        for use, leads in zip(uses, _leading(case, uses), strict=True):
+            yield from ((use, other) for other in (others if leads else leading))
+
+
+def _leading(case: Case, uses: list[Use]) -> Iterator[bool]:
+    seen: dict[object, int] = {}
+    for drug, name in uses:
+        resource, end = drug.source.partition("/")[0], drug.end if drug.role == "stopped" else None
+        alike = replace(drug, source=resource, name="", start=None, end=end, episode="")
+        kind = name, alike, _is_long_standing(case, drug)
+        seen[kind] = seen.get(kind, 0) + 1
+        yield seen[kind] <= 2
 
 
 def _interaction(case: Case, rule: Interaction, use: Use, other: Use) -> Hazard | None:
@@ -84,9 +110,13 @@ def _within_limit(rule: Interaction, drug: Drug, name: str) -> bool:
     return any(i.name == name and limit and i.mg_per_day and i.mg_per_day <= limit for i in drug.ingredients)
 
 
+def _is_long_standing(case: Case, drug: Drug) -> bool:
+    return drug.start is not None and case.chart.as_of - drug.start > _LONG_STANDING
+
+
 def _is_no_emergency(case: Case, drug: Drug, partner: Drug) -> bool:
     """Nobody who merely opens a chart is interrupted for what is on hold, or has been borne for months."""
-    settled = all(d.start and case.chart.as_of - d.start > _LONG_STANDING for d in (drug, partner))
+    settled = _is_long_standing(case, drug) and _is_long_standing(case, partner)
     return not case.ordering and (
         partner.role == "held" or (settled and not drug.as_needed and not partner.as_needed)
     )
@@ -94,25 +124,20 @@ def _is_no_emergency(case: Case, drug: Drug, partner: Drug) -> bool:
 
 def duplicates(case: Case) -> Iterator[Hazard]:
     for group_name, group in case.formulary.tables.duplicates.items():
-        for drug, name in case.judged_among(group.drugs):
-            for other, others_name in _taken_among(case, group.drugs):
-                if other is not drug and others_name != name and group.severity != "none":
-                    kind = group.name or group_name.replace("-", " ")
-                    summary = f"Two {kind}: {name} and {others_name}"
-                    yield _duplicate(case, (drug, name), (other, others_name), summary, group.severity)
-    by_name: dict[str, list[Drug]] = {}
-    for drug in case.taken:
-        for name in drug.names:
-            by_name.setdefault(name, []).append(drug)
-    for drug in case.judged:
-        for name in drug.names:
-            for other in by_name[name]:
-                alike = (drug.systemic and other.systemic) or drug.route == other.route
-                if other is not drug and alike and name not in ("sodium chloride", "glucose", "vaccine"):
-                    severity = _twice(case, drug, other, name)
-                    yield _duplicate(
-                        case, (drug, name), (other, name), f"{capital(name)} is in two orders", severity
-                    )
+        uses = list(case.judged_among(group.drugs))
+        for use, other in _pairs(case, uses, _taken_among(case, group.drugs) if uses else []):
+            if other[0] is not use[0] and other[1] != use[1] and group.severity != "none":
+                summary = f"Two {group.name or group_name.replace('-', ' ')}: {use[1]} and {other[1]}"
+                yield _duplicate(case, use, other, summary, group.severity)
+    orders = Counter(name for drug in case.taken for name in drug.names if name not in _OFTEN_REPEATED)
+    judged, taken = (
+        [(d, n) for d in ds for n in d.names if orders[n] > 1] for ds in (case.judged, case.taken)
+    )
+    for (drug, name), (other, others_name) in _pairs(case, judged, taken):
+        twice = name == others_name and other is not drug
+        if twice and ((drug.systemic and other.systemic) or drug.route == other.route):
+            summary, severity = f"{capital(name)} is in two orders", _twice(case, drug, other, name)
+            yield _duplicate(case, (drug, name), (other, name), summary, severity)
 
 
 def _twice(case: Case, drug: Drug, other: Drug, name: str) -> Severity:

@@ -42,7 +42,8 @@ def regimen(run: Run) -> tuple[Drug, ...]:
             order, role = replace(order, end=chart.as_of), "stopped"
         drug = identify(names, order, role)
         same = charted.setdefault((frozenset(drug.names) or drug.name, drug.systemic), [])
-        if not any(_covers(other, drug, order) for other in same):
+        ordered = order.active and role != "stopped" and _kind(order) == "MedicationRequest"
+        if ordered or not any(_covers(other, drug, order) for other in same):
             same.append(drug)
     return (*drugs, *(drug for same in charted.values() for drug in same))
 

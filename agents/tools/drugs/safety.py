@@ -102,17 +102,18 @@ _RULES: dict[Kind, Callable[[Case], Iterable[Hazard | Unchecked]]] = {
 
 def _screen(case: Case, kinds: Iterable[Kind] = _RULES) -> Screening:
     """Hazards of one kind and key are one: the worst, with what the others add."""
-    merged: dict[tuple[Kind, str], Hazard] = {}
+    alike: dict[tuple[Kind, str], list[Hazard]] = {}
     unchecked = []
     for kind in kinds:
         found = list(_RULES[kind](case))
         unchecked += [item for item in found if isinstance(item, Unchecked)]
         for hazard in _worst_first(item for item in found if isinstance(item, Hazard)):
             if hazard.severity != "none":
-                merged[kind, hazard.key] = _merged(merged.get((kind, hazard.key), hazard), hazard)
+                alike.setdefault((kind, hazard.key), []).append(hazard)
     # Two ingredients of one product, with the same danger, need one card.
     distinct: dict[object, Hazard] = {}
-    for (kind, _), hazard in merged.items():
+    for (kind, _), hazards in alike.items():
+        hazard = _merged(*hazards)
         cited = frozenset(item.source for item in hazard.evidence)
         distinct.setdefault((kind, cited, hazard.summary.partition(": ")[2]), hazard)
     return Screening(_worst_first(distinct.values()), tuple(dict.fromkeys(unchecked)))
@@ -133,22 +134,22 @@ def _worst_first(hazards: Iterable[Hazard]) -> tuple[Hazard, ...]:
     return tuple(sorted(hazards, key=lambda hazard: -SEVERITY_RANK[hazard.severity]))
 
 
-def _merged(first: Hazard, other: Hazard) -> Hazard:
-    if other is first:
+def _merged(first: Hazard, *others: Hazard) -> Hazard:
+    if not others:
         return first
-    effect, notes = other.summary.partition(": ")[2], first.notes
-    if (
-        "+" in first.key
-        and SEVERITY_RANK[other.severity] > 1
-        and effect.partition(";")[0] not in first.summary
-    ):
-        notes = (*notes, f"Also: {effect}.")
-    cited = {item.source: item for item in (*other.evidence, *first.evidence)}
-    evidence = tuple(
-        cited[source] for source in dict.fromkeys(e.source for e in (*first.evidence, *other.evidence))
+    notes, drugs = list(first.notes), list(first.drugs)
+    cited = {item.source: item for item in first.evidence}
+    for other in others:
+        effect = other.summary.partition(": ")[2]
+        serious = SEVERITY_RANK[other.severity] > 1
+        if "+" in first.key and serious and effect.partition(";")[0] not in first.summary:
+            notes.append(f"Also: {effect}.")
+        cited |= {item.source: item for item in other.evidence if item.source not in cited}
+        drugs += other.drugs
+    evidence = tuple(cited.values())
+    return replace(
+        first, drugs=tuple(dict.fromkeys(drugs)), evidence=evidence, notes=tuple(dict.fromkeys(notes))
     )
-    drugs = tuple(dict.fromkeys((*first.drugs, *other.drugs)))
-    return replace(first, drugs=drugs, evidence=evidence, notes=tuple(dict.fromkeys(notes)))
 
 
 @tool

@@ -1,28 +1,28 @@
 """Falls in a measurement that are large enough, and steady enough, to be more than noise."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
+from operator import attrgetter
 from statistics import linear_regression
 
 from msgspec import Struct
 
 from agents.core.errors import MissingData
 from agents.core.tool import tool
-from agents.tools.circumstances import HospitalTimes
+from agents.tools.circumstances import HospitalTimes, Span, Spans
 from agents.tools.trends.series import results_of
 from fhir_adapter.chart import Chart
 from fhir_adapter.timeline import Measurement
 
 __all__ = ["Decline", "Pattern", "Span", "find_decline"]
 
-Span = tuple[datetime, datetime]
-
 _DAY = timedelta(days=1)
 _ROUNDING = 1e-6
 _RECOVERY = 0.2
 """The share of a fall that must be made good before the count is on its way back."""
+_time_of, _value_of = attrgetter("time"), attrgetter("value")
 
 
 class Pattern(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -87,29 +87,27 @@ def find_decline(
 
     With `admissions_only`, the first result of a spell in hospital counts, and the rest of it does not.
     """
-    results = [
-        m
-        for m in results_of(chart, concept, within)
-        if m.precision != "year" and not any(start <= m.time <= end for start, end in leave_out)
-    ]
+    results = [m for m in results_of(chart, concept, within) if m.precision != "year"]
+    if leave_out:
+        left_out = Spans(leave_out)
+        results = [m for m in results if not left_out.touch(m.time)]
     if admissions_only:
         hospital = HospitalTimes(chart, site_codes)
         spells = groupby(results, hospital.cover)
         results = [m for inside, spell in spells for m in (_firsts(list(spell)) if inside else spell)]
     # A bound serves only where the true value would make the fall larger.
     results = [m for m in results[:-1] if m.comparator not in ("<", "<=") and m.value > 0] + results[-1:]
+    smooth = {n: _without_spikes(results, n) for n in {p.noise for p in patterns if not p.sudden}}
     judged = False
     for pattern in patterns:
-        steady = results if pattern.sudden else _without_spikes(results, pattern.noise)
         for days in pattern.days:
-            if window := _window(chart, steady, pattern, days):
+            if window := _window(chart, results if pattern.sudden else smooth[pattern.noise], pattern, days):
                 judged = True
-                # A slow fall's window leaves out the last week, where the lowest result may be.
-                week = [m for m in results if window[-1].time - m.time < 7 * _DAY]
-                if (found := _fit(window, pattern)) and (
-                    pattern.sudden or not _is_recovering(week, found.baseline, pattern.noise)
-                ):
-                    return found
+                if found := _fit(window, pattern):
+                    # A slow fall's window leaves out the last week, where the lowest result may be.
+                    week = results[bisect_right(results, window[-1].time - 7 * _DAY, key=_time_of) :]
+                    if pattern.sudden or not _is_recovering(week, found.baseline, pattern.noise):
+                        return found
     if not judged:
         raise MissingData("too few recent results")
     return None
@@ -122,32 +120,39 @@ def _firsts(spell: list[Measurement]) -> list[Measurement]:
 
 def _without_spikes(results: list[Measurement], noise: float) -> list[Measurement]:
     """One result far above the two before it and the two after it is no baseline."""
-    values = [m.value for m in results]
-    return [
-        m
-        for n, m in enumerate(results)
-        if not 2 <= n < len(results) - 2
-        or m.value <= (1 + 3 * noise) * max(values[n - 2], values[n - 1], values[n + 1], values[n + 2])
-    ]
+    values, far = [m.value for m in results], 1 + 3 * noise
+    spikes = {
+        n
+        for n in range(2, len(values) - 2)
+        if values[n] > far * values[n - 1]
+        and values[n] > far * max(values[n - 2], values[n + 1], values[n + 2])
+    }
+    return [m for n, m in enumerate(results) if n not in spikes] if spikes else results
 
 
-def _window(chart: Chart, results: Sequence[Measurement], pattern: Pattern, days: int) -> list[Measurement]:
+def _window(chart: Chart, results: list[Measurement], pattern: Pattern, days: int) -> list[Measurement]:
     """Empty if too little to judge. For a slow fall each week counts once, so no stay outweighs a year."""
     if not results or chart.as_of - results[-1].time > pattern.fresh_days * _DAY:
         return []
     latest = results[-1]
-    first, last = (
-        bisect_left(results, latest.time - back * _DAY, key=lambda m: m.time) for back in (days, 0)
-    )
-    earlier = list(results[first:last])
+    first = bisect_left(results, latest.time - days * _DAY, key=_time_of)
+    earlier = results[first : bisect_left(results, latest.time, key=_time_of)]
     if not pattern.sudden:
-        weeks = groupby(earlier, lambda m: ((latest.time - m.time).days + 1) // 7)
-        earlier = [_middle(list(week)) for ago, week in weeks if ago]
+        earlier = [_middle(week) for week in _weeks(earlier, latest.time)]
     enough = (
         len(earlier) + 1 >= pattern.least_results
         and latest.time - earlier[0].time >= pattern.least_days * _DAY
     )
     return [*earlier, latest] if enough else []
+
+
+def _weeks(results: list[Measurement], latest: datetime) -> Iterator[list[Measurement]]:
+    """The results of each week that has any, up to six days before the latest."""
+    first = 0
+    while first < len(results) and (ago := ((latest - results[first].time).days + 1) // 7):
+        stop = bisect_right(results, latest - (7 * ago - 1) * _DAY, first, key=_time_of)
+        yield results[first:stop]
+        first = stop
 
 
 def _fit(window: list[Measurement], pattern: Pattern) -> Decline | None:
@@ -188,14 +193,11 @@ def _is_recovering(results: list[Measurement], baseline: Measurement, noise: flo
 
 
 def _middle(results: list[Measurement]) -> Measurement:
-    return sorted(results, key=lambda m: m.value)[len(results) // 2]
+    return sorted(results, key=_value_of)[len(results) // 2]
 
 
 def _peak(window: list[Measurement], noise: float) -> Measurement:
     """The highest earlier result, unless it stands far above both neighbours, as after a transfusion."""
-    steady = [
-        m
-        for n, m in enumerate(window[:-1])
-        if n == 0 or m.value <= (1 + 3 * noise) * max(window[n - 1].value, window[n + 1].value)
-    ]
-    return max(reversed(steady), key=lambda m: m.value)
+    values, far = [m.value for m in window], 1 + 3 * noise
+    highest = sorted(range(len(window) - 1), key=values.__getitem__)[::-1]  # of equals, the latest first
+    return next(window[n] for n in highest if n == 0 or values[n] <= far * max(values[n - 1], values[n + 1]))
