@@ -14,7 +14,7 @@ from agents.core.context import Asset
 from agents.core.errors import BadSetting, nearest
 from agents.knowledge.drugs.lexicon import Lexicon
 from agents.knowledge.drugs.tables import Drugs, Factor, Tables, Words, items
-from agents.knowledge.rxnorm import SHIPPED, read_rxnorm
+from agents.knowledge.rxnorm import SHIPPED, read_rxnorm, shipped_rxnorm
 from fhir_adapter.concepts import CONCEPTS
 from fhir_adapter.files.text import UnreadableFile, text_of
 
@@ -44,7 +44,8 @@ def load_formulary(site_files: Sequence[Path] = (), rxnorm: Path = SHIPPED) -> F
         _lay_over(merged, path)
     digest = hashlib.sha256(repr(merged).encode()).hexdigest()[:12]
     synonyms = _converted(merged["synonyms"], dict[str, str], "synonyms")
-    table, more = read_rxnorm(rxnorm), _converted(merged["rxcuis"], dict[str, str], "rxcuis")
+    table = shipped_rxnorm() if rxnorm == SHIPPED else read_rxnorm(rxnorm)
+    more = _converted(merged["rxcuis"], dict[str, str], "rxcuis")
     table = msgspec.structs.replace(table, ingredients=more | table.ingredients)
     names = Lexicon(table, synonyms, _converted(merged["words"], Words, "words"))
     reader = _DrugLists(_converted(merged["classes"], dict[str, str], "classes"), names)

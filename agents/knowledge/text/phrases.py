@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 __all__ = ["END", "Match", "Phrases", "Token", "expand", "fold", "folded", "keys", "phrases_of", "tokens"]
 
@@ -17,7 +17,8 @@ _TOKEN = re.compile(r"\d+(?:\.\d+)+|[^\W_]+(?:['’][^\W_]+)?|[,;:/()?&%+]")
 _PHRASE_TOKEN = re.compile(rf"{_TOKEN.pattern}|[#@$]")
 _CHOICE = re.compile(r"\(([^()]*)\)")
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_VALUE = ""
+_THEN = "\n"
+"""Ends each word in the key of a phrase."""
 
 
 class Token(NamedTuple):
@@ -100,30 +101,37 @@ class Phrases(Generic[V]):
     """Phrases, each with a value. One that is added twice keeps its first."""
 
     def __init__(self, entries: Iterable[tuple[str, V]] = ()) -> None:
-        self._root: dict[str, Any] = {}
+        self._values: dict[str, V] = {}
+        self._beginnings: set[str] = set()
         for listed, value in entries:
             for phrase in expand(listed):
                 self.add(phrase, value)
 
-    def add(self, phrase: str, value: V) -> V:
-        """Returns the value that the phrase has."""
-        node = self._root
-        for word in _PHRASE_TOKEN.findall(phrase):
-            node = node.setdefault(word if len(word) > 1 and word.isupper() else fold(word), {})
-        kept: V = node.setdefault(_VALUE, value)
-        return kept
+    def add(self, phrase: str, value: V, join: Callable[[V, V], V] | None = None) -> V:
+        """Returns the value that the phrase has. `join` makes one of its earlier value and this one."""
+        key = "".join(map(_key, phrase.split()))
+        if key not in self._values:
+            self._values[key], beginning = value, key
+            while beginning := beginning[: beginning.rfind(_THEN, 0, -1) + 1]:
+                if beginning in self._beginnings:
+                    break
+                self._beginnings.add(beginning)
+        elif join:
+            self._values[key] = join(self._values[key], value)
+        return self._values[key]
 
     def at(self, words: Sequence[Token], first: int) -> Match[V] | None:
         """The longest phrase that starts at this token."""
-        best, nodes = None, [self._root]
+        best, begun = None, [""]
         for index in range(first, len(words)):
             word = words[index]
-            nodes = [node[key] for node in nodes for key in (word.key, *word.also) if key in node]
-            if not nodes:
+            read = [f"{beginning}{key}{_THEN}" for beginning in begun for key in (word.key, *word.also)]
+            for key in read:
+                if key in self._values:
+                    best = Match(first, index + 1, self._values[key])
+                    break
+            if not (begun := [key for key in read if key in self._beginnings]):
                 break
-            for node in reversed(nodes):
-                if _VALUE in node:
-                    best = Match(first, index + 1, node[_VALUE])
         return best
 
     def find(self, words: Sequence[Token]) -> list[Match[V]]:
@@ -131,7 +139,10 @@ class Phrases(Generic[V]):
         found, index = [], 0
         while index < len(words):
             word = words[index]
-            if (word.key in self._root or word.also) and (match := self.at(words, index)):
+            key = word.key + _THEN
+            if (key in self._values or key in self._beginnings or word.also) and (
+                match := self.at(words, index)
+            ):
                 found.append(match)
                 index = match.stop
             else:
@@ -146,6 +157,13 @@ class Phrases(Generic[V]):
 
     def within(self, text: str) -> list[V]:
         return [match.value for match in self.find(tokens(text))]
+
+
+@lru_cache(maxsize=1 << 12)
+def _key(written: str) -> str:
+    """Of what a table has between two spaces. A word in capitals matches only capitals."""
+    words = _PHRASE_TOKEN.findall(written)
+    return "".join((word if len(word) > 1 and word.isupper() else fold(word)) + _THEN for word in words)
 
 
 def phrases_of(table: dict[str, str], *, named: bool = True) -> Phrases[str]:

@@ -13,6 +13,7 @@ from agents.knowledge.text.presentations import ordinary, wording
 __all__ = ["Hit", "Lexicon", "Wording", "lexicon"]
 
 Role = Literal["finding", "part", "measure", "denial", "mask", "complaint", "rival", "kin", "spreads"]
+_Meanings = tuple[tuple[Role, str], ...]
 
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)?")
 _ENDING = re.compile(r"(?<=...)(?:iness|ness|ingly|ing|edly|ied|ed|ily|ly|ish|y|e)$")
@@ -37,8 +38,8 @@ class Wording(NamedTuple):
 class Lexicon:
     def __init__(self, conditions: Conditions) -> None:
         table, plain = wording(), conditions.groups.plain
-        self._phrases: Phrases[list[tuple[Role, str]]] = Phrases()
-        self._written: dict[str, list[tuple[Role, str]]] = {}
+        self._phrases: Phrases[_Meanings] = Phrases()
+        self._used: set[str] = set()
         self.wordings: dict[str, list[Wording]] = {}
         """Those of several parts, by the first."""
         parts: dict[tuple[str, ...], str] = {}
@@ -60,7 +61,7 @@ class Lexicon:
         self._add(plain(table.words["complaints"]), "complaint", "")
         for name, listed in table.rivals.items():
             self._add(plain(listed), "rival", name)
-        telling = _words(self._written)
+        telling = set(self._used)
         for listed, denied in table.denials.items():
             self._add(plain(listed), "denial", denied)
         for sex, listed in table.kin.items():
@@ -74,7 +75,6 @@ class Lexicon:
         self.linking = keys(table.words["linking"])
         self.owning, self.witnessing = keys(table.words["owning"]), keys(table.words["witnessing"])
         self._spellings = {s: word for word, listed in table.spellings.items() for s in expand(listed)}
-        self._used = _words(self._written)
         prose = (
             " ".join(
                 (c.name, c.typical, c.mechanism, c.criteria, c.diet, c.exercise, c.recovery, *c.precautions)
@@ -143,11 +143,11 @@ class Lexicon:
         return tuple(form for form in forms if form != key)
 
     def _add(self, phrases: Iterable[str], role: Role, name: str) -> None:
+        meanings, pieces = ((role, name),), set()
         for phrase in phrases:
-            if (meanings := self._written.get(phrase)) is None:
-                meanings = self._written[phrase] = self._phrases.add(phrase, [])
-            if (role, name) not in meanings:
-                meanings.append((role, name))
+            self._phrases.add(phrase, meanings, _both)
+            pieces.update(phrase.split())
+        self._used |= _words(pieces)
 
     def _mend(self, key: str) -> str:
         if forms := self._forms_of(key):
@@ -174,7 +174,12 @@ def _names(finding: Finding) -> Iterator[str]:
 
 
 def _words(texts: Iterable[str]) -> set[str]:
-    return set(map(fold, set(_WORD.findall(" ".join(texts)))))
+    pieces = {piece for text in texts for piece in text.split()}
+    return set(map(fold, _WORD.findall(" ".join(pieces))))
+
+
+def _both(had: _Meanings, new: _Meanings) -> _Meanings:
+    return had if new[0] in had else had + new
 
 
 def _stem(word: str) -> str:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import log
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,31 @@ _ANYONE = {"newborn": 0.005, "infant": 0.01, "toddler": 0.015, "child": 0.03, "t
 _ANYONE |= {"young": 0.37, "middle": 0.32, "old": 0.18}
 _CHILDREN = {"newborn": 0.05, "infant": 0.15, "toddler": 0.28, "child": 0.3, "teen": 0.14, "young": 0.08}
 """Guesses at the ages of those whose age is not given."""
+
+
+class _Table:
+    """An array of few distinct numbers, kept as their places in a list: a quarter of the size."""
+
+    def __init__(self, row: list[float], rows: int, cells: dict[tuple[int, int], float]) -> None:
+        """Every row is `row`, but for `cells`."""
+        self._values, places = np.unique([*row, *cells.values()], return_inverse=True)
+        places = places.astype(np.min_scalar_type(len(self._values)))
+        self._places = np.tile(places[: len(row)], (rows, 1))
+        self._places[_indices(cells)] = places[len(row) :]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[self._places[index]]
+
+
+def _indices(cells: dict[tuple[int, int], float]) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns = np.array(list(cells), dtype=np.intp).reshape(-1, 2).T
+    return rows.copy(), columns.copy()
+
+
+class _Cells(NamedTuple):
+    share: dict[tuple[int, int], float]
+    present: dict[tuple[int, int], float]
+    expected: dict[tuple[int, int], float]
 
 
 class Weights:
@@ -40,18 +66,16 @@ class Weights:
         self.background = np.array(
             [conditions.bands.background[own.background] for own in conditions.findings.values()]
         )
-        shape = len(self.row), len(self.column)
-        self.share = np.tile(self.background, (shape[0], 1))
-        """How many with the condition have the finding."""
-        self.listed = np.zeros(shape, bool)
-        self.present = np.zeros(shape)
-        """The log likelihood ratio that a finding adds to those of its ancestors."""
-        self.expected = np.zeros(shape)
-        """The share, for findings that are listed and are not just implied by a child."""
+        self.listed, cells = np.zeros((len(self.row), len(self.column)), bool), _Cells({}, {}, {})
         for name in self.ids:
-            self._fill(conditions, name)
-        rows, columns = np.nonzero(self.expected)
-        self.expectations = rows, columns, self.expected[rows, columns]
+            self._fill(conditions, name, cells)
+        self.share = _Table(self.background.tolist(), len(self.row), cells.share)
+        """How many with the condition have the finding."""
+        self.present = _Table([0.0] * len(self.column), len(self.row), cells.present)
+        """The log likelihood ratio that a finding adds to those of its ancestors."""
+        expected = dict(sorted(cells.expected.items()))
+        self.expectations = *_indices(expected), np.array(list(expected.values()))
+        """Row, column and share, for findings that are listed and are not just implied by a child."""
         self._conditions = conditions
         self._priors: dict[tuple[str | None, str | None], np.ndarray] = {}
 
@@ -75,7 +99,7 @@ class Weights:
         """Whether each condition lists the finding, or one that it implies."""
         return np.asarray(self.listed[:, self.family[finding]].any(axis=1))
 
-    def _fill(self, conditions: Conditions, condition: str) -> None:
+    def _fill(self, conditions: Conditions, condition: str, cells: _Cells) -> None:
         row, written = self.row[condition], conditions.conditions[condition].findings
         shares = conditions.frequencies(condition)
         steps: dict[str, float] = {}
@@ -84,15 +108,15 @@ class Weights:
             ratio = log(share / self.background[column])
             if written.get(name) == "against":
                 steps[name] = min(ratio, _AGAINST)
-                self.share[row, column] = share
+                cells.share[row, column] = share
             else:
                 above = sum(steps.get(other, 0) for other in sorted(conditions.ancestors[name]))
                 steps[name] = max(max(ratio, 0) - above, _LEAST_STEP)
                 self.listed[row, column] = True
-                self.share[row, column] = max(share, self.background[column])
+                cells.share[row, column] = max(share, self.background[column])
                 if all(shares.get(below, 0) < share for below in conditions.descendants[name]):
-                    self.expected[row, column] = share
-            self.present[row, column] = steps[name]
+                    cells.expected[row, column] = share
+            cells.present[row, column] = steps[name]
 
 
 @lru_cache(maxsize=4)
