@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from agents.core.errors import BadSetting
-from agents.pipelines.catalogue import load_assets
+from agents.pipelines.warming import load_assets
 from agents.risk.calibration import CALIBRATIONS
 from cds_service.calibrations import SiteCalibrations
 from cds_service.health import Health

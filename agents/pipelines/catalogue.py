@@ -9,7 +9,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from agents.core.check import Check
-from agents.core.context import Context, Site
+from agents.core.context import Site
 from agents.core.errors import BadDeclaration, BadSetting, NotApplicable, Silenced, nearest
 from agents.core.pipeline import Pipeline
 from agents.core.run import Request, Run
@@ -17,7 +17,7 @@ from agents.pipelines import checks
 from agents.pipelines.checks import chest_xray, workup
 from agents.pipelines.fusion import risks as fusion
 from agents.risk.calibration import pinned
-from agents.tools.state import STATE_NEEDS, STATES, patient_state
+from agents.tools.state import STATE_NEEDS, patient_state
 from fhir_adapter.needs import Needs
 
 _VERSION = "1"
@@ -85,14 +85,6 @@ def validate_site(site: Site) -> None:
         if finding_id not in known:
             raise BadSetting(f"Unknown finding {finding_id!r}. {nearest(finding_id, known)}")
         known[finding_id].read_thresholds(site.of(finding_id).thresholds)
-
-
-def load_assets(context: Context) -> None:
-    """Load every model and table now, so that no request waits for one."""
-    context.get(STATES)
-    for check in all_checks().values():
-        for asset in check.assets:
-            context.get(asset)
 
 
 def _start_workup(run: Run) -> Request:

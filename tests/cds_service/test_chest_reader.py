@@ -134,7 +134,7 @@ def test_the_web_process_imports_neither_torch_nor_pydicom():
     code = """
 import sys
 from agents.core.context import Context
-from agents.pipelines.catalogue import load_assets
+from agents.pipelines.warming import load_assets
 from cds_service.chest_reader import slow_assets
 from cds_service.settings import Settings
 assets = slow_assets(Settings(imaging={"allow_stand_in": True, "download": False}), None)

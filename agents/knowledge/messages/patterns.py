@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -45,30 +46,36 @@ class Line:
 
 
 class Pattern:
-    """Raises ValueError."""
+    """Raises ValueError, which for a wrongly written phrase is when `regex` is first used."""
 
     def __init__(self, listed: str, lists: Mapping[str, str]) -> None:
         self.words: set[str] = set()
-        try:
-            self._regex = re.compile(f" (?=({self._translated(listed, lists)}))")
-        except re.error:
-            raise ValueError(f"the brackets of {listed[:40]!r} do not pair") from None
-        if self._regex.match(" "):
-            raise ValueError(f"{listed[:40]!r} has an empty phrase")
+        self._listed, self._source = listed, self._translated(listed, lists)
         self._needed = _needed(iter(_parts(listed)), lists)
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        """To compile them all takes most of a second, and one text needs few of them."""
+        try:
+            regex = re.compile(f" (?=({self._source}))")
+        except re.error:
+            raise ValueError(f"the brackets of {self._listed[:40]!r} do not pair") from None
+        if regex.match(" "):
+            raise ValueError(f"{self._listed[:40]!r} has an empty phrase")
+        return regex
 
     def find(self, line: Line) -> Iterator[Found]:
         """A match for each word at which one starts."""
         return iter(()) if self._needed and self._needed.isdisjoint(line.heads) else self._search(line)
 
     def _search(self, line: Line) -> Iterator[Found]:
-        for match in self._regex.finditer(line.text):
+        for match in self.regex.finditer(line.text):
             number = next((float(group) for group in match.groups()[1:] if group), None)
             first, stop = (bisect_left(line.starts, offset) for offset in match.span(1))
             yield Found(first, stop, number)
 
     def is_in(self, line: Line) -> bool:
-        return bool(self._regex.search(line.text))
+        return bool(self.regex.search(line.text))
 
     def _translated(self, listed: str, lists: Mapping[str, str]) -> str:
         parts = []

@@ -140,9 +140,8 @@ class Phrases(Generic[V]):
         while index < len(words):
             word = words[index]
             key = word.key + _THEN
-            if (key in self._values or key in self._beginnings or word.also) and (
-                match := self.at(words, index)
-            ):
+            may_begin = key in self._values or key in self._beginnings or word.also
+            if may_begin and (match := self.at(words, index)):
                 found.append(match)
                 index = match.stop
             else:

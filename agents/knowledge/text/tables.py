@@ -1,6 +1,7 @@
 """The tables of this folder, with a site's changes laid over them."""
 
 import hashlib
+import inspect
 import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -41,6 +42,11 @@ class Tables:
     def version(self) -> str:
         contents = (path.read_bytes() for name in self.files for path in self._paths(name))
         return f"1+{hashlib.sha256(b''.join(contents)).hexdigest()[:12]}"
+
+    def read_all(self) -> None:
+        """Now, and not when a request first needs each part. Raises BadSetting."""
+        for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, cached_property)):
+            getattr(self, name)
 
     def read(self, name: str, shape: type[T]) -> T:
         """Raises BadSetting."""

@@ -89,4 +89,4 @@ def test_every_sign_is_used_by_a_rule():
 @pytest.mark.parametrize(("listed", "why"), [("(a|b", "do not pair"), ("a,", "empty"), ("<x>", "no list")])
 def test_a_faulty_phrase_is_refused(listed, why):
     with pytest.raises(ValueError, match=why):
-        Pattern(listed, {})
+        _ = Pattern(listed, {}).regex
