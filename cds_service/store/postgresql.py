@@ -13,7 +13,7 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.waiting import Wait
+from psycopg.waiting import Ready, Wait
 from sqlalchemy import URL, create_engine, event, exc
 
 __all__ = ["PostgreSql"]
@@ -29,6 +29,7 @@ _ANSWER_SECONDS = 1.0
 """How long the server has to show that it is there."""
 _GIVE_UP_SECONDS = 5.0
 """Of silence on one connection, however well the server answers on others."""
+_READABLE = int(Ready.R)
 _SILENT = "it does not answer"
 
 # Keepalives find the idle connections that a firewall or a failover has dropped without a word.
@@ -67,6 +68,8 @@ class PostgreSql:
         self._lock = threading.Lock()
         self._asked_at = math.inf
         """When the server was asked the question that it has yet to answer."""
+        self.heard_at = -math.inf
+        """When it last said anything. A busy server may be slow to connect, and yet be answering."""
         event.listen(self.engine, "do_connect", self._connect)
         event.listen(self.engine, "checkout", _still_open)
 
@@ -76,7 +79,7 @@ class PostgreSql:
 
     @property
     def silent(self) -> bool:
-        return time.monotonic() - self._asked_at >= _ANSWER_SECONDS
+        return time.monotonic() - max(self._asked_at, self.heard_at) >= _ANSWER_SECONDS
 
     def suspect(self, since: float = 0) -> None:
         """Ask the server whether it is there, unless that is being asked already."""
@@ -140,6 +143,8 @@ class _Connection(psycopg.Connection[Any]):
             while True:
                 ready = yield wanted
                 ticks = 0 if ready else ticks + 1
+                if ready & _READABLE and self.server:
+                    self.server.heard_at = time.monotonic()
                 if ticks and self._hopeless(ticks, interval):
                     self.pgconn.finish()
                     raise psycopg.errors.ConnectionTimeout(_SILENT)
