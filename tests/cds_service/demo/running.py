@@ -25,11 +25,11 @@ def run(*arguments):
 
 
 @contextmanager
-def in_a_terminal(*arguments):
+def in_a_terminal(*arguments, program=CHARTSIDE):
     """The demo and what it has printed, once it waits."""
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [CHARTSIDE, "demo", "--port", "0", *arguments], stdout=theirs, stderr=theirs
+        [program, "demo", "--port", "0", *arguments], stdout=theirs, stderr=theirs
     ) as process:
         try:
             printed, deadline = b"", time.monotonic() + 300
@@ -43,6 +43,13 @@ def in_a_terminal(*arguments):
             process.kill()
             os.close(ours)
             os.close(theirs)
+
+
+def open_chart(ehr, patient_id):
+    """The sample EHR's page for a patient, and the app's page that its first card links to."""
+    token = re.search(r'name="csrf_token" value="(.*?)"', ehr.get("/").text)[1]
+    chart = ehr.post(f"/patients/{patient_id}", data={"csrf_token": token, "do": "open"})
+    return chart, ehr.get(re.search(r'href="(\S*launch\?context=.*?)"', chart.text)[1])
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from cds_service.cli import demo
 from cds_service.demo import SAMPLES
 from cds_service.demo.service import model_settings
 from cds_service.settings import Settings
-from tests.cds_service.demo.running import CHARTSIDE, answering, in_a_terminal, run
+from tests.cds_service.demo.running import CHARTSIDE, answering, in_a_terminal, open_chart, run
 from tests.servers.programs import free_port
 from tests.service import ids
 
@@ -63,10 +63,8 @@ def test_in_a_terminal_it_serves_until_ctrl_c_and_the_steps_it_offers_work(scrat
         assert "critical-lab: found" in audit
         ehr_url = re.search(r"in a browser: (http://localhost:\d+)", printed)[1]
         with httpx.Client(base_url=ehr_url, follow_redirects=True, trust_env=False, timeout=60) as ehr:
-            token = re.search(r'name="csrf_token" value="(.*?)"', ehr.get("/").text)[1]
-            chart = ehr.post("/patients/demo-kidney", data={"csrf_token": token, "do": "open"}).text
-            assert "card critical" in chart
-            app = ehr.get(re.search(r'href="(\S*launch\?context=.*?)"', chart)[1])
+            chart, app = open_chart(ehr, "demo-kidney")
+        assert "card critical" in chart.text
         assert "Potassium 6.5" in app.text
         assert app.headers["Content-Security-Policy"].endswith(f"frame-ancestors {ehr_url}")
         process.send_signal(signal.SIGINT)
