@@ -6,13 +6,8 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agents.core.context import Context
 from agents.core.run import Request
-from agents.knowledge.text.vocabulary import VOCABULARY
 from agents.pipelines.catalogue import pipeline
-from agents.pipelines.differential.report import Report
-from agents.tools.diagnoses import INDEXED
-from agents.tools.differential import extract
 from cds_service.assessment import Assessment, Caller, without_cards
 from cds_service.tenants import Tenant
 from fhir_adapter.chart import Chart, no_chart
@@ -35,20 +30,6 @@ def consult(
     chart = chart or no_chart(now)
     request = replace(request, text=_COLOUR.sub("", request.text or ""))
     return without_cards(pipeline(name)(chart, request, tenant.context), chart, tenant, caller, name, request)
-
-
-def told_more(request: Request, report: Report, text: str, context: Context) -> Request:
-    """A differential's next request. As in an interview, what is said later corrects what was said before."""
-    if not text:
-        return request
-    told = extract(text, context.get(INDEXED), context.get(VOCABULARY))
-    said = {own.finding: False for own in told.absent if not own.measured}
-    said |= {own.finding: True for own in told.present}
-    answers = dict(request.answers)
-    earlier = {*answers, *(own.id for own in report.findings)}
-    answers |= {name: there for name, there in said.items() if name in earlier}
-    whole = f"{(request.text or '').rstrip('. ')}.\n{text}"
-    return replace(request, text=whole, answers=tuple(answers.items()))
 
 
 def report_as_json(run: Assessment, recorded: bool = True) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from agents.core.run import Request
 from agents.core.wording import capital, listed, number
 from agents.knowledge.text.vocabulary import VOCABULARY
 from agents.pipelines.differential.consulting import PERSON
+from agents.pipelines.differential.corrections import answers_in
 from agents.pipelines.differential.explanation import LEADERS
 from agents.pipelines.differential.names import named_in
 from agents.pipelines.differential.report import Asked, Diagnosis, Report
@@ -126,8 +127,7 @@ class Conversation:
         """What is said later corrects what was said before, and may answer the open questions."""
         if not text:
             return
-        said = {own.finding: False for own in told.absent if not own.measured}
-        said |= {own.finding: True for own in told.present}
+        said = answers_in(told)
         earlier = {name for name, _ in self.request.answers} | {own.id for own in self._open}
         earlier |= {own.id for own in self.report.findings} if self.report else set()
         for name in sorted(earlier.intersection(said)):

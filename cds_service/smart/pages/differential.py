@@ -14,10 +14,11 @@ from agents.core.errors import BadSetting
 from agents.core.model import NO_MODEL, ModelFailed
 from agents.core.run import Request
 from agents.pipelines.differential.consulting import PERSON
+from agents.pipelines.differential.corrections import told_more
 from agents.pipelines.differential.report import Report
 from agents.tools.diagnoses import INDEXED
 from cds_service.assessment import Assessment
-from cds_service.consultation import report_as_json, told_more
+from cds_service.consultation import report_as_json
 from cds_service.language_model import speech_target
 from cds_service.reasons import by_reader
 from cds_service.smart import stops
