@@ -2,7 +2,8 @@
 
     python -m benchmarks.record [--runs 100] [--database-url URL]
 
-Every run holds a different chart. The database must be empty; the default is SQLite in a temporary folder.
+Every run holds a different chart, and each patient has five runs.
+The database must be empty; the default is SQLite in a temporary folder.
 Times are this process's CPU, so they leave out the wait for the disk and PostgreSQL's own work.
 """
 
@@ -15,6 +16,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from benchmarks.charts import chart
 from cds_service.assessment import Caller, assess
@@ -50,7 +53,9 @@ def measure(store: Store, settings: Settings, runs: int) -> None:
         before, times = stored_bytes(store.database), []
         for seed in range(runs):
             now = datetime.now(UTC)
-            run = assess(chart_of(*chart(size, seed), at=now), tenant, CALLER)
+            read = chart_of(*chart(size, seed), at=now)
+            patient = replace(read.patient, id=f"{size}-{seed // 5}")
+            run = assess(replace(read, patient=patient), tenant, CALLER)
             look_up = cpu_ms(partial(store.cards.earlier, LOCAL, CALLER, run.chart.patient.id))
             started = time.process_time()
             prepared = store.runs.prepare(LOCAL, run)

@@ -80,7 +80,8 @@ def _chain_views_and_feedback(connection: Connection, key: RecordKey, chain: Ext
 def _note_links(connection: Connection, database: Database, key: RecordKey) -> None:
     """Format 1 kept no list of merged records, so it is made from the charts."""
     add = database.insert(patient_links).on_conflict_do_nothing()
-    for tenant, patient_key, digest in connection.execute(select(*snapshots.primary_key)).all():
+    names = select(snapshots.c.tenant, snapshots.c.patient_key, snapshots.c.digest)
+    for tenant, patient_key, digest in connection.execute(names).all():
         whose = {"tenant": tenant, "patient_key": patient_key}
         chart = connection.execute(select(snapshots).filter_by(**whose, digest=digest)).mappings().one()
         with suppress(Unreadable):  # `audit verify` reports it

@@ -82,14 +82,14 @@ def erase(store: Store, tenant: str, patient_key: str, now: datetime, by: str, r
 
 def expire_all(store: Store, settings: Settings, now: datetime, seconds: float | None = None) -> bool:
     """Apply each tenant's `retention_days`, for about that long at most. True if more is left."""
-    started, removed = time.monotonic(), False
+    started, removed, more = time.monotonic(), False, False
     for _ in expire(store, settings, now):
         removed = True
-        if seconds is not None and time.monotonic() - started > seconds:
-            return True
+        if more := seconds is not None and time.monotonic() - started > seconds:
+            break
     if removed:
         empty_log(store.database)
-    return False
+    return more
 
 
 def expire(store: Store, settings: Settings, now: datetime) -> Iterator[tuple[str, str, int]]:

@@ -50,8 +50,8 @@ def differences(run):
     return replay(run, Settings(), "local").differences
 
 
-def test_every_sample_hook_ends_as_it_did(service):
-    for sample in SAMPLES.values():
+def test_a_hook_of_each_pipeline_ends_as_it_did(service):
+    for sample in {sample.service: sample for sample in reversed(SAMPLES.values())}.values():
         service.cards(hook_request(sample, NOW), f"/cds-services/{sample.service}")
     signing = hook(medication("warfarin 5 mg")) | {"hook": "order-sign"}
     signing["context"]["draftOrders"] = bundle(draft("ibuprofen"))

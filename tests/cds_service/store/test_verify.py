@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cds_service.hooks.feedback import Feedback
 from cds_service.store import Store, entries, schema
 from cds_service.store.checkpoints import Checkpoint
 from cds_service.store.removal import erase, expire_all
@@ -113,8 +114,9 @@ def test_the_record_verifies_while_it_is_written_erased_and_expired(store, setti
 
     def write(number):
         own, tenant = (store, other)[number % 2], ("local", "b")[number % 3 == 0]
-        fill(own, f"p{number}", tenant, NOW - timedelta(days=number % 2 * 9))
-        saved(own, "shared", tenant, NOW - timedelta(days=number % 2 * 9))
+        for patient in (f"p{number}", "shared"):
+            run = saved(own, patient, tenant, NOW - timedelta(days=number % 2 * 9))
+            own.cards.save_feedback(tenant, [Feedback(run.cards[0]["uuid"], "accepted")], NOW)
         if number % 4 == 0:
             erase(own, tenant, own.key.patient(tenant, "", "shared"), NOW, "someone")
             expire_all(own, brief, NOW)

@@ -1,6 +1,5 @@
 """A question runs as a job, shows its progress, and ends in a checked answer or an honest failure."""
 
-import zlib
 from contextlib import closing
 
 import pytest
@@ -12,6 +11,7 @@ from cds_service.store.database import Database
 from cds_service.store.jobs import MOST_QUESTIONS
 from cds_service.store.migrate import upgrade
 from cds_service.store.schema import job_steps, jobs
+from cds_service.store.sealing import JOB_INPUT
 from tests.builders import coded, observation
 from tests.consultations import MARKUP, TOKEN, latest_run, link, other_patients, words
 from tests.servers.scripted_fhir import Answer
@@ -77,7 +77,7 @@ def test_a_job_holds_no_token_and_results_that_no_rule_reads(app, ehr):
     )
     ask(app)
     with app.service.store.database.reading() as connection:
-        body = zlib.decompress(connection.scalar(select(jobs.c.body)))
+        body = JOB_INPUT.read(app.service.store.key, connection.execute(select(jobs)).mappings().first())
     assert (b"Rare assay" in body, TOKEN.encode() in body) == (True, False)
 
 
