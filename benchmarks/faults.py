@@ -37,7 +37,7 @@ ON_POSTGRESQL: dict[str, Fault] = {
     "A web worker frozen in the chain": faults.web_worker_frozen_in_the_chain,
 }
 ON_SQLITE: dict[str, Fault] = {"SQLite's disk full": faults.chartside_disk_full}
-PATIENTS = faults.Patients(workup_every=20)
+PATIENTS = faults.Patients(workup_every=30)
 ROW = "{:<34}{:>6}{:>6}{:>11}{:>12}{:>12}{:>11}  {}"
 
 

@@ -163,7 +163,7 @@ def main() -> None:
     options, bodies = parser.parse_args(), Bodies()
     with installation(options.workers) as site:
         with Traffic(site, bodies, options.clients) as traffic:
-            eventually(lambda: site.jobs().get("queued", 0) >= PLACES, 600)
+            eventually(lambda: (jobs := site.jobs()).get("queued", 0) >= PLACES and "done" in jobs, 600)
             before, first = Reading.of(site), len(traffic.answers)
             samples = watch(site, traffic, options.minutes)
             answers, after = traffic.answers[first:], Reading.of(site)
@@ -172,6 +172,10 @@ def main() -> None:
         minutes, *memory = zip(*samples[len(samples) // 2 :], strict=True)
         rss, pss = (statistics.linear_regression(minutes, used).slope for used in memory)
         print(f"{'Growth in the second half':<28}RSS {rss:+.2f}, PSS {pss:+.2f} MB a minute")
+        master, dispatcher = site.server.family()[:1], site.server.job_processes()
+        others = {"master": master, "dispatcher": dispatcher, "Celery worker": site.worker.family()}
+        used = (f"{name} {sum(p.memory_full_info().pss for p in ps) / MB:.0f}" for name, ps in others.items())
+        print(f"{'Other processes, PSS in MB':<28}{', '.join(used)}")
         unrecorded = faults.unrecorded(site, traffic.answers)
         print(f"{'Cards with no record':<28}{unrecorded}")
     met = percentile(answers, 0.99) < TARGET_SECONDS * 1000 and not any(map(is_error, traffic.answers))

@@ -25,6 +25,7 @@ _GRACE_SECONDS = 10
 """For the requests in flight, once a worker has stopped accepting."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than proxies usually keep an idle connection, so that we never close one as they reuse it."""
+_SHED_EVERY = 32
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -96,6 +97,13 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
     def handle(self, conn: Any) -> Any:
         THREAD_WAIT.set(time.monotonic() - conn.queued_at)
         return super().handle(conn)
+
+    def handle_request(self, req: Any, conn: Any) -> Any:
+        """A busy worker sheds a connection now and then, or one started later would never get any."""
+        busy = self.nr_conns - len(self.keepalived_conns) > 2
+        if busy and self.cfg.workers > 1 and self.nr % _SHED_EVERY == 0:
+            req.force_close()
+        return super().handle_request(req, conn)
 
     def is_parent_alive(self) -> bool:
         """An orphan stops as if it had been told to, which also ends its kept-alive connections."""

@@ -5,6 +5,7 @@ Chartside but what an init system does, which is to start a program that has end
 """
 
 import json
+import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from tests.builders import ago, observation, patient
 from tests.servers.breakable import alive, frozen
 from tests.servers.chartside import eventually
 from tests.service import hook
+from tests.traffic import Traffic
 
 
 @contextmanager
@@ -134,11 +136,42 @@ class Patients:
 
     def __call__(self):
         number = next(self._numbers)
-        now, whose = datetime.now(UTC), {"subject": {"reference": f"Patient/p{number}"}}
-        results = [observation("haemoglobin", 10, at=ago(now, hours=1), **whose)]
-        if number % self._every == 0:
-            results.append(observation("potassium", 7.1, at=ago(now, hours=1), **whose))
+        return self._body(number, number % self._every == 0)
+
+    def needing_workup(self):
+        return self._body(next(self._numbers), True)
+
+    def _body(self, number, workup):
+        whose = {"subject": {"reference": f"Patient/p{number}"}, "at": ago(datetime.now(UTC), hours=1)}
+        results = [observation("haemoglobin", 10, **whose)]
+        if workup:
+            results.append(observation("potassium", 7.1, **whose))
         return json.dumps(hook(patient(id=f"p{number}"), *results)).encode()
+
+
+PATIENTS = Patients(workup_every=12)
+QUICK = {"lease_seconds": 2, "retry_seconds": 0.1, "max_attempts": 5}
+"""The [jobs] of tests, which do not wait for the usual lease."""
+
+
+@contextmanager
+def under_load(site):
+    """Afterwards hooks must be answered again, new jobs be done, and nothing have been lost."""
+    with Traffic(site, PATIENTS, clients=3, pause=0.1) as traffic:
+        eventually(lambda: 200 in statuses(traffic.answers))
+        yield traffic
+        before = sum(site.jobs().values())
+        eventually(lambda: statuses(traffic.answers[-6:]) == {200} and sum(site.jobs().values()) > before)
+    assert losses(site, traffic.answers) == {}
+
+
+def statuses(answers):
+    return {answer.status for answer in answers}
+
+
+def next_answers(traffic, count=6):
+    now = time.monotonic()
+    return eventually(lambda: len(answers := traffic.since(now)) >= count and answers)
 
 
 def unrecorded(site, answers):

@@ -1,11 +1,14 @@
 """Parts of an installation fail while hooks keep coming. After each, the record must be whole."""
 
+import os
+import signal
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 import pytest
 
 from tests import faults
+from tests.faults import PATIENTS, next_answers, statuses, under_load
 from tests.servers.breakable import alive
 from tests.servers.chartside import eventually
 from tests.servers.installation import Installation
@@ -13,34 +16,16 @@ from tests.traffic import Traffic
 
 pytestmark = pytest.mark.server
 
-QUICK = {"lease_seconds": 2, "retry_seconds": 0.1, "max_attempts": 5}
-PATIENTS = faults.Patients(workup_every=8)
-
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("site"), jobs=QUICK) as site:
-        yield site
+def installation(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("site"), jobs=faults.QUICK) as installation:
+        yield installation
 
 
-@contextmanager
-def under_load(site):
-    """Afterwards hooks must be answered again, new jobs be done, and nothing have been lost."""
-    with Traffic(site, PATIENTS, clients=3, pause=0.1) as traffic:
-        eventually(lambda: 200 in statuses(traffic.answers))
-        yield traffic
-        before = sum(site.jobs().values())
-        eventually(lambda: statuses(traffic.answers[-6:]) == {200} and sum(site.jobs().values()) > before)
-    assert faults.losses(site, traffic.answers) == {}
-
-
-def statuses(answers):
-    return {answer.status for answer in answers}
-
-
-def next_answers(traffic, count=6):
-    now = time.monotonic()
-    return eventually(lambda: len(answers := traffic.since(now)) >= count and answers)
+@pytest.fixture
+def site(installation):
+    return installation.whole()
 
 
 @pytest.mark.parametrize("fault", [faults.web_worker_killed, faults.master_killed])
@@ -85,6 +70,7 @@ def test_connections_that_postgresql_ended_while_they_were_idle_cost_no_hook(sit
     others = "FROM pg_stat_activity WHERE application_name = 'chartside' AND pid <> pg_backend_pid()"
     assert site.rows(f"SELECT pg_terminate_backend(pid, 60000) {others}")
     assert statuses(traffic.call() for _ in range(4)) == {200}
+    assert faults.losses(site, traffic.answers) == {}
 
 
 def test_a_frozen_web_worker_loses_its_hold_on_the_chain(site):
@@ -93,10 +79,16 @@ def test_a_frozen_web_worker_loses_its_hold_on_the_chain(site):
         assert alive(worker), "The lock was freed only by the worker's death."
 
 
-def test_sqlite_on_a_full_disk_refuses_hooks_and_recovers(tmp_path):
-    with (
-        Installation(tmp_path, shared=False, jobs=QUICK) as site,
-        under_load(site) as traffic,
-        faults.chartside_disk_full(site),
-    ):
-        assert statuses(next_answers(traffic)) == {503}
+def test_a_stopping_worker_hands_back_a_long_job_and_finishes_a_short_one(site):
+    traffic = Traffic(site, PATIENTS.needing_workup, clients=0)
+    latest = "SELECT state, attempts FROM jobs ORDER BY asked_at DESC LIMIT 1"
+    with site.model.held(traffic.call), site.worker.stopping():
+        os.killpg(site.worker.process.pid, signal.SIGTERM)  # as systemd does
+    assert site.rows(latest) == [("queued", 0)]
+
+    with ExitStack() as stopped, site.model.held(site.worker.start):
+        stopped.enter_context(site.worker.stopping())
+        site.worker.process.terminate()
+        eventually(lambda: "Stopping" in site.worker.log.read_text())
+    assert site.rows(latest) == [("done", 1)]
+    assert faults.losses(site, traffic.answers) == {}

@@ -10,13 +10,14 @@ from functools import partial
 from itertools import count
 
 import httpx
+import psutil
 from sqlalchemy import text
 
 from cds_service.settings import Settings
 from cds_service.store import migrate
 from cds_service.store.database import Database
-from tests.servers.breakable import Breakable
-from tests.servers.chartside import command, environment
+from tests.servers.breakable import Breakable, alive
+from tests.servers.chartside import command, environment, eventually
 from tests.servers.postgres import own_postgres
 from tests.servers.programs import free_port
 from tests.servers.redis import Redis
@@ -49,6 +50,14 @@ class Command(Breakable):
             url = f"http://127.0.0.1:{self.port}/readyz"
             return httpx.get(url, timeout=30, trust_env=False, verify=False).status_code
 
+    @contextmanager
+    def stopping(self):
+        """The block tells it to stop. It must then end well, and leave no process behind."""
+        family = self.family()
+        yield
+        assert self.process.wait(120) == 0
+        eventually(lambda: not any(map(alive, family)), 10)
+
     def web_workers(self):
         return [process for process in self.family()[1:] if "serve" in _arguments_of(process)]
 
@@ -57,7 +66,7 @@ class Command(Breakable):
 
 
 def _arguments_of(process):
-    with suppress(Exception):  # it may have ended
+    with suppress(psutil.NoSuchProcess):
         return process.cmdline()
     return []
 
@@ -134,6 +143,13 @@ class Installation:
         self.worker = chartside("worker", "--queue", "agents") if self._shared else None
         with ThreadPoolExecutor() as pool:
             list(pool.map(stack.enter_context, filter(None, (self.server, self.worker))))
+
+    def whole(self):
+        """Itself, with any command that has ended started again."""
+        for part in filter(None, (self.server, self.worker)):
+            if part.process.poll() is not None:
+                part.start()
+        return self
 
     def rows(self, query):
         with self.database.reading() as connection:
