@@ -155,7 +155,8 @@ class Pipeline:
 
 def _unseen(check: Check, chart: Chart) -> str:
     """A result that is missing may only be out of sight."""
-    unseen = [SECTION_LABELS[s] for s in check.needs.observation_sections if chart.gap(s)]
+    sections = check.needs.observation_sections if chart.gaps else ()
+    unseen = [SECTION_LABELS[section] for section in sections if chart.gap(section)]
     return f" Not all {' and '.join(unseen)} could be seen." if unseen else ""
 
 

@@ -11,7 +11,7 @@ A table is a TOML file with a `version` and one section for each set, whose keys
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from importlib.resources import files
@@ -53,6 +53,8 @@ class CodeSet(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
         for code in coded.codes:
             if (code.system, code.code) in self._exact:
                 return True
+            if code.system in (LOINC, SNOMED):
+                continue
             if families := self._families.get(_classification(code.system)):
                 bare = _undotted(code.code)
                 if bare.startswith(families) and not bare.startswith(self._families["excluding"]):
@@ -67,6 +69,18 @@ class CodeSet(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
             if code.display and code.display != coded.text and _plain(code.display) in names:
                 return True
         return False
+
+    def matcher(self) -> Callable[[Coded], bool]:
+        """`matches`, for one pass over many items that have few distinct codes."""
+        return cache(self.matches)
+
+    @staticmethod
+    def covering(sets: Collection["CodeSet"]) -> "CodeSet":
+        """What it does not match, none of them does."""
+        fields = (field for field in CodeSet.__struct_fields__ if field != "excluding")
+        return CodeSet(
+            **{field: tuple(code for own in sets for code in getattr(own, field)) for field in fields}
+        )
 
     @property
     def observation_codes(self) -> tuple[str, ...]:

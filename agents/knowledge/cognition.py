@@ -75,6 +75,8 @@ class CognitionTable(Struct, frozen=True, dict=True, forbid_unknown_fields=True)
                     rest, found = pattern.subn("", name)
                     if found and not self._filler.sub("", rest).strip():
                         return key
+        if not self._any_code.matches(coded):
+            return None
         return next((key for key, known in self._all.items() if known.matches(coded)), None)
 
     def is_variant(self, coded: Coded) -> bool:
@@ -83,6 +85,10 @@ class CognitionTable(Struct, frozen=True, dict=True, forbid_unknown_fields=True)
     @cached_property
     def _all(self) -> dict[str, _Known]:
         return {**self.scales, **self.results}
+
+    @cached_property
+    def _any_code(self) -> CodeSet:
+        return CodeSet.covering(self._all.values())
 
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[str]]:

@@ -130,22 +130,28 @@ class Ensemble(msgspec.Struct, frozen=True, dict=True):
         nodes, inputs = self._nodes, _inputs(x)
         members, each = min(members, len(self.intercepts)), len(self.trees.roots) // len(self.intercepts)
         *path, leaves = self._path(inputs[0], members * each)
-        splits = np.concatenate(path)
-        feature, threshold = nodes.feature[splits], nodes.threshold[splits]
+        stay, tree = self._strays(inputs, path)
+        node, offset, flat = tree, stay * inputs.shape[1], inputs.ravel()
+        for _ in path:
+            node = nodes.below(node, flat, offset)
+        values = nodes.value[leaves]
+        changes = np.bincount(
+            stay * members + tree // each, nodes.value[node] - values[tree], len(x) * members
+        )
+        sums: Array = values.reshape(members, each).sum(axis=1) + changes.reshape(len(x), members)
+        return self._additive_scores(expanded, members) + sums / 1e6
+
+    def _strays(self, inputs: Array, path: list[_Indices]) -> tuple[_Indices, _Indices]:
+        """Each stay and tree in which the stay leaves the first one's path."""
+        splits, trees = np.concatenate(path), len(path[0])
+        feature, threshold = self._nodes.feature[splits], self._nodes.threshold[splits]
         least, most = inputs.min(axis=0)[feature], inputs.max(axis=0)[feature]
-        [forks] = ((least <= threshold) & (threshold < most)).nonzero()
-        right = inputs[:, feature[forks]] > threshold[forks]
-        stay, fork = np.divmod(np.flatnonzero(right != right[0]), len(forks) or 1)
-        strays = np.zeros((len(x), len(leaves)), dtype=bool)
-        strays[stay, forks[fork] % len(leaves)] = True
-        stay, tree = np.divmod(np.flatnonzero(strays), len(leaves))
-        node, offset = tree, stay * inputs.shape[1]
-        for _ in range(self.depth):
-            node = nodes.below(node, inputs.ravel(), offset)
-        values = np.repeat(nodes.value[leaves][None], len(x), axis=0)
-        values[stay, tree] = nodes.value[node]
-        sums: Array = values.reshape(len(x), members, each).sum(axis=2) / 1e6
-        return self._additive_scores(expanded, members) + sums
+        forks = np.flatnonzero((least <= threshold) & (threshold < most))
+        right = inputs.take(feature[forks], axis=1) > threshold[forks]
+        stay, fork = _nonzero(right != right[0])
+        strayed = np.zeros((len(inputs), trees), dtype=bool)
+        strayed[stay, (forks % trees)[fork]] = True
+        return _nonzero(strayed)
 
     def _additive_scores(self, expanded: Array, members: int) -> Array:
         intercepts, weights = self._additive
@@ -159,6 +165,13 @@ class Ensemble(msgspec.Struct, frozen=True, dict=True):
         for _ in range(self.depth):
             path.append(self._nodes.below(path[-1], inputs))
         return path
+
+
+def _nonzero(table: NDArray[np.bool_]) -> tuple[_Indices, _Indices]:
+    """As `np.nonzero`, which is several times slower in two dimensions than in one."""
+    places = table.ravel().nonzero()[0]
+    rows = places // table.shape[1]
+    return rows, places - rows * table.shape[1]
 
 
 def _inputs(x: Array) -> Array:

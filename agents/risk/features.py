@@ -105,8 +105,9 @@ def _carry(values: Array) -> Array:
     rows = values.reshape(-1, values.shape[-1]).copy()
     known = np.isfinite(rows)
     rows[:, 0], known[:, 0] = rows[np.arange(len(rows)), known.argmax(axis=1)], True
-    places = np.flatnonzero(known)
-    return rows.ravel()[places].repeat(np.diff(places, append=rows.size)).reshape(values.shape)
+    [places] = known.ravel().nonzero()
+    hours = np.concatenate([places[1:], [rows.size]]) - places
+    return rows.ravel()[places].repeat(hours).reshape(values.shape)
 
 
 def _mean(values: Array | NDArray[np.bool_]) -> Array:
@@ -172,13 +173,14 @@ def _vital_summaries(series: dict[str, Array]) -> dict[str, Array]:
     x = np.array([series[name] for name in _VITALS])
     hours = x.shape[2]
     centred = np.arange(hours) - (hours - 1) / 2
+    mean = _mean(x)
     summaries = {
         "first": _mean(x[..., :4]),
         "last": _mean(x[..., -2:]),
         "min": x.min(axis=2),
         "max": x.max(axis=2),
-        "mean": _mean(x),
-        "spread": x.std(axis=2),
+        "mean": mean,
+        "spread": np.sqrt(_mean((x - mean[..., None]) ** 2)),
         "6h": _mean(x[..., -6:]),
         "12h": _mean(x[..., -12:]),
         "24h": _mean(x[..., -24:]),

@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import accumulate, repeat
 from operator import attrgetter
 
 import numpy as np
@@ -30,6 +29,7 @@ __all__ = ["Grid", "read_grid", "require_vitals"]
 _ByHour = dict[int, list[Measurement]]
 
 _HOUR = timedelta(hours=1)
+_HOUR_ENDS = [hour * _HOUR for hour in range(1, WINDOW_HOURS + 1)]
 _SCALES = np.array([10.0**variable.decimals for variable in VARIABLES])
 _time_of = attrgetter("time")
 
@@ -62,7 +62,7 @@ def read_grid(chart: Chart, admitted: datetime) -> Grid:
 
     hours = min(math.ceil(elapsed), WINDOW_HOURS)
     # The last hour takes all the rest, because a live chart may run a few minutes past its as-of time.
-    ends = [*accumulate(repeat(_HOUR, hours - 1), initial=admitted)][1:] + [admitted + WINDOW_HOURS * _HOUR]
+    ends = [*(admitted + end for end in _HOUR_ENDS[: hours - 1]), admitted + _HOUR_ENDS[-1]]
     results = {variable.name: _by_hour(chart, variable.name, admitted, ends) for variable in VARIABLES}
     values = _hourly_values(results, hours)
     require_vitals(values)

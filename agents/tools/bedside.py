@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import cache, partial
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from agents.knowledge.code_sets import CodeSets
 from agents.tools.news2 import VITALS, Scale, points, settling_value
 from agents.tools.treatments import orders_in_force
 from fhir_adapter.chart import Chart
+from fhir_adapter.codes import Coded
 from fhir_adapter.timeline import Measurement, Observation
 from fhir_adapter.times import EARLIEST
 
@@ -136,13 +138,17 @@ def _consciousness(
                 yield _said(chart, item, "Alert", False)
 
 
+def _names_a_scale(codes: CodeSets, code: Coded) -> bool:
+    return codes["scale-1"].matches(code) or codes["scale-2"].matches(code)
+
+
 def _scale_2_decision(chart: Chart, codes: CodeSets) -> str | None:
     """The latest order or charted NEWS2 that names a scale, if it names scale 2 alone."""
-    since = chart.as_of - SCALE_LOOK_BACK
+    since, names_a_scale = chart.as_of - SCALE_LOOK_BACK, cache(partial(_names_a_scale, codes))
     charted = [
         o
         for o in chart.observations
-        if o.time and o.time >= since and (o.number is not None or o.answer.label)
+        if o.time and o.time >= since and names_a_scale(o.code) and (o.number is not None or o.answer.label)
     ]
     decisions = []
     for name in ("scale-1", "scale-2"):

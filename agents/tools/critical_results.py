@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
@@ -89,6 +90,8 @@ def flagged_results(
         outside = name not in table.analytes and CONCEPTS[name].section == "labs"
         if outside and (result := chart.latest(name, within)):
             latest[name] = result
+    if not any(item.flag == "critical" for item in chain(latest.values(), chart.observations)):
+        return ()
     for item in chart.observations:
         answered = item.number is not None or item.answer.label or item.flag
         if (
@@ -225,7 +228,8 @@ class _Judge:
 
     def _age_groups(self, time: datetime) -> tuple[str, ...]:
         """Those that the patient was in at `time`. With no birth date, none: adult limits apply."""
-        age, born = self.chart.age(time), self.chart.patient.born
+        born, born_by = self.chart.patient.born, self.chart.patient.born_by
+        age = self.chart.age(time) if born_by and time.year - born_by.year < 20 else None
         if age is None or born is None or age >= 18:
             return ()
         days = (self.chart.local(time).date() - born).days

@@ -8,9 +8,9 @@ from operator import attrgetter
 from msgspec import Struct
 
 from agents.core.tool import tool
-from agents.tools.circumstances import HospitalTimes, Spans
+from agents.tools.circumstances import HospitalTimes, Span, Spans
 from agents.tools.kidney import ADULT, egfr, gfr_stage
-from agents.tools.kidney_injury import ACUTE, kidney_injuries
+from agents.tools.kidney_injury import ACUTE
 from fhir_adapter.chart import Chart
 from fhir_adapter.timeline import Measurement
 from fhir_adapter.times import EARLIEST
@@ -64,6 +64,7 @@ class KidneyCourse(Struct, frozen=True, omit_defaults=True):
 def kidney_course(
     chart: Chart,
     within: timedelta,
+    injuries: tuple[Span, ...],
     gfr_limit: float = 60,
     acr_limit: float = 30,
     leave_out: tuple[str, ...] = (),
@@ -71,16 +72,12 @@ def kidney_course(
 ) -> KidneyCourse:
     """Whether eGFR has stayed below `gfr_limit`, or urine ACR at or above `acr_limit` mg/g, for 90 days.
 
-    `leave_out` names results that are not to be used.
+    `injuries` are the acute ones, oldest first. `leave_out` names results that are not to be used.
     """
     skipped = set(leave_out)
     gfrs = [m for m in gfr_series(chart, within, gfr_limit) if m.result.source not in skipped]
     acrs = [
         a for m in chart.results("urine-acr", within) if m.source not in skipped and (a := _acr(m, acr_limit))
-    ]
-    injuries = [
-        (i.first.time, i.latest.time - timedelta.resolution if i.recovered else i.rising_until + ACUTE)
-        for i in kidney_injuries(chart, within)
     ]
     injured, hospital = Spans(injuries), HospitalTimes(chart, site_codes)
     times, values = [m.result.time for m in gfrs], [m.value for m in gfrs]

@@ -53,6 +53,12 @@ class Injury(Struct, kw_only=True, omit_defaults=True):
     def stage(self) -> int:
         return self.stages[-1][1]
 
+    @property
+    def span(self) -> tuple[datetime, datetime]:
+        """When creatinine says nothing of the kidneys' usual state."""
+        end = self.latest.time - timedelta.resolution if self.recovered else self.rising_until + ACUTE
+        return self.first.time, end
+
 
 class _Rise(Struct):
     baseline: Measurement

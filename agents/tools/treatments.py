@@ -100,13 +100,14 @@ def comfort_care(chart: Chart, codes: CodeSets, admission: Stay | None = None) -
     comfort, full = codes["comfort-care"], codes["full-treatment"]
     admitted = admission.start if admission else None
     earlier = [e for e in chart.encounters if admitted and e.end and e.end < admitted - timedelta(1)]
-    stays = [(e.start, e.end) for e in earlier if e.start and e.end and is_in_hospital(e)]
 
     def lapsed(time: datetime | None, encounter: str | None = None) -> bool:
         """Whether it was decided in an earlier encounter, and so was not renewed on this admission."""
         if encounter:
             return any(e.source == encounter for e in earlier)
-        return time is not None and any(start <= time <= end for start, end in stays)
+        return time is not None and any(
+            e.start and e.end and e.start <= time <= e.end and is_in_hospital(e) for e in earlier
+        )
 
     orders = [
         o for o in orders_in_force(chart, comfort, ORDER_LOOK_BACK) if not lapsed(_ordered(o), o.encounter)
@@ -127,11 +128,8 @@ def comfort_care(chart: Chart, codes: CodeSets, admission: Stay | None = None) -
         visits = (p for p in given if not (p.start and p.end and p.end - p.start > timedelta(days=1)))
         signs += [Treatment(p.source, p.start) for p in visits]
     reversals = [_ordered(o) for o in orders_in_force(chart, full, ORDER_LOOK_BACK)]
-    statuses = [
-        o
-        for o in chart.observations
-        if o.time and chart.as_of - o.time <= ORDER_LOOK_BACK and codes["code-status"].matches(o.code)
-    ]
+    is_status, since = codes["code-status"].matcher(), chart.as_of - ORDER_LOOK_BACK
+    statuses = [o for o in chart.observations if o.time and o.time >= since and is_status(o.code)]
     reversals += [o.time for o in statuses if full.matches(o.answer)]
     signs += [
         Treatment(o.source, o.time)

@@ -91,10 +91,10 @@ class SlowLane:
 
     def _visible(self, job: Job, chart: Chart) -> Result:
         """A finished job's result, less the findings that rest on anything outside this viewer's chart."""
-        run = self.store.runs.load(job.tenant, job.run_id) if self.store and job.run_id else None
-        if run is None or run.assessment is None:
+        result = self.store.runs.result(job.tenant, job.run_id) if self.store and job.run_id else None
+        if result is None:
             raise NotAssessed("Its result has been erased.")
-        result, seen = run.assessment.result, {item.source for item in chart.items()}
+        seen = {item.source for item in chart.items()} if result.findings else set()
         findings = (replace(f, trajectory=job.run_id) for f in result.findings if seen.issuperset(f.sources))
         return replace(result, findings=tuple(findings))
 

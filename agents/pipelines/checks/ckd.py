@@ -19,6 +19,7 @@ from agents.pipelines.diagnosis import (
 )
 from agents.tools.kidney import ADULT, GFR_STAGES
 from agents.tools.kidney_disease import CHRONIC, KidneyCourse, Marker, Persistence, kidney_course
+from agents.tools.kidney_injury import kidney_injuries
 from agents.tools.problems import DIAGNOSES
 from agents.tools.state import patient_state
 from fhir_adapter.chart import Chart
@@ -67,7 +68,10 @@ def ckd(run: Run, thresholds: Thresholds) -> Iterator[Finding]:
         raise NotApplicable("CKD-EPI 2021 is for adults.")
     pregnant = drawn_in_pregnancy(run, (m for name in _CONCEPTS for m in chart.results(name, LOOK_BACK)))
     icu_codes = run.context.site.icu_codes
-    course = run.call(kidney_course, chart, LOOK_BACK, thresholds.egfr, thresholds.acr, pregnant, icu_codes)
+    injuries = tuple(injury.span for injury in run.call(kidney_injuries, chart, LOOK_BACK))
+    course = run.call(
+        kidney_course, chart, LOOK_BACK, injuries, thresholds.egfr, thresholds.acr, pregnant, icu_codes
+    )
     low, albuminuria = (
         p if p and chart.as_of - p.latest.result.time <= RECENT else None
         for p in (course.low_gfr, course.albuminuria)

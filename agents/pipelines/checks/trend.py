@@ -15,7 +15,7 @@ from agents.core.wording import cite, duration, in_unit_of, listed, quantity, wh
 from agents.pipelines.diagnosis import require_latest_usable
 from agents.tools.calculators.library.body_size import bmi
 from agents.tools.kidney import ADULT
-from agents.tools.kidney_injury import ACUTE, kidney_injuries
+from agents.tools.kidney_injury import kidney_injuries
 from agents.tools.pregnancy import pregnancies
 from agents.tools.state import STATES, PatientState, patient_state
 from agents.tools.trends.declines import Decline, Pattern, Span, find_decline
@@ -103,11 +103,8 @@ def _egfr(run: Run, state: PatientState, thresholds: Thresholds) -> _Verdict | N
         why = "on dialysis" if state.dialysis else "in pregnancy" if state.pregnancy else "in children"
         raise NotApplicable(f"The eGFR trend is not judged {why}.")
     injuries = run.call(kidney_injuries, run.chart, LOOK_BACKS["egfr"]) if _has(run, "creatinine") else ()
-    acute = tuple(
-        (i.first.time, i.latest.time - timedelta.resolution if i.recovered else i.rising_until + ACUTE)
-        for i in injuries
-        if i.basis != "older"  # a rise against an old baseline may be this very decline
-    )
+    # A rise against an old baseline may be this very decline.
+    acute = tuple(injury.span for injury in injuries if injury.basis != "older")
     pattern = Pattern(
         name="slow", days=(1095, 730, 365), fresh_days=365, share=thresholds.egfr, below=90, noise=0.1,
         least_results=3, least_days=90, confirmed=True, yearly=5,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from msgspec import Struct
 
@@ -98,15 +98,20 @@ def _given(chart: Chart, encounter: Encounter) -> Iterator[tuple[Coded, str]]:
         )
         if condition.active and (chief or condition.source in encounter.reason_sources):
             yield condition.code, condition.source
+    is_chief = cache(_is_chief_complaint)
     for own in chart.observations:
         named = own.source in encounter.reason_sources
         during = not own.encounter and own.time and encounter.start and own.time >= encounter.start
         if not (named or during or own.encounter == encounter.source):
             continue
-        if own.code.has(LOINC, *OBSERVATION_CODES) or _CHIEF.search(own.code.label):
+        if is_chief(own.code):
             yield own.answer, own.source
         elif named and own.answer.label.lower() not in ("no", "false", "absent"):
             yield Coded(text=f"{own.code.label}: {own.answer.label}".strip(": ")), own.source
+
+
+def _is_chief_complaint(code: Coded) -> bool:
+    return code.has(LOINC, *OBSERVATION_CODES) or bool(_CHIEF.search(code.label))
 
 
 def _reason(coded: Coded, source: str) -> Reason:

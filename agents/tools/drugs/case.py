@@ -1,6 +1,6 @@
 """What every medication rule is given, and what it answers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -98,7 +98,7 @@ class Case:
     def chart(self) -> Chart:
         return self.run.chart
 
-    @property
+    @cached_property
     def ordering(self) -> bool:
         return any(drug.is_draft for drug in self.judged)
 
@@ -115,10 +115,13 @@ class Case:
         """All that the patient would be taking."""
         return tuple(d for d in (*self.judged, *self.others) if d.role not in ("held", "stopped"))
 
-    def judged_among(self, drugs: Drugs, *, local: bool = False) -> Iterator[tuple[Drug, str]]:
+    def judged_among(self, drugs: Drugs, *, local: bool = False) -> list[tuple[Drug, str]]:
         """Each judged drug with each of its ingredients that is listed."""
-        for name in sorted(drugs.intersection(self._judged_by_name)):
-            yield from ((drug, name) for drug in self._judged_by_name[name] if drug.systemic or local)
+        by_name = self._judged_by_name
+        if drugs.isdisjoint(by_name):
+            return []
+        names = sorted(drugs.intersection(by_name))
+        return [(drug, name) for name in names for drug in by_name[name] if drug.systemic or local]
 
     def cite(self, drug: Drug) -> Evidence:
         key = drug.source, drug.name, drug.role

@@ -28,12 +28,15 @@ def interactions(case: Case) -> Iterator[Hazard]:
     for rule in case.formulary.tables.interactions.values():
         if rule.drugs.isdisjoint(present) or rule.others.isdisjoint(present):
             continue
+        thirds = _taken_among(case, rule.also_with)[:1] if rule.also_with else []
+        if rule.also_with and not thirds:
+            continue
         for ours, theirs in dict.fromkeys([(rule.drugs, rule.others), (rule.others, rule.drugs)]):
-            uses = list(case.judged_among(ours, local=True))
+            uses = case.judged_among(ours, local=True)
             for use, other in _pairs(case, uses, [other for other in everything if other[1] in theirs]):
                 # What a maker has put in one product is meant to be there.
                 apart = other[0] is not use[0] and other[1] != use[1]
-                if apart and (hazard := _interaction(case, rule, use, other)):
+                if apart and (hazard := _interaction(case, rule, use, other, thirds)):
                     yield hazard
 
 
@@ -59,15 +62,12 @@ def _leading(case: Case, uses: list[Use]) -> Iterator[bool]:
         yield seen[kind] <= 2
 
 
-def _interaction(case: Case, rule: Interaction, use: Use, other: Use) -> Hazard | None:
+def _interaction(case: Case, rule: Interaction, use: Use, other: Use, thirds: list[Use]) -> Hazard | None:
     (drug, name), (partner, partners_name) = use, other
     if partner.role == "stopped":
         days = value_for(rule.lingers, partners_name)
         if not days or not partner.end or case.chart.as_of - partner.end > timedelta(days=days):
             return None
-    thirds = _taken_among(case, rule.also_with)[:1] if rule.also_with else []
-    if rule.also_with and not thirds:
-        return None
     signs = {sign: level for factor, level in rule.raised.items() if (sign := case.sign(factor))}
     severity, notes = worst((rule.severity, *signs.values())), [rule.mechanism]
     if not (drug.systemic and partner.systemic) and rule.local != rule.severity:
@@ -124,8 +124,9 @@ def _is_no_emergency(case: Case, drug: Drug, partner: Drug) -> bool:
 
 def duplicates(case: Case) -> Iterator[Hazard]:
     for group_name, group in case.formulary.tables.duplicates.items():
-        uses = list(case.judged_among(group.drugs))
-        for use, other in _pairs(case, uses, _taken_among(case, group.drugs) if uses else []):
+        if not (uses := case.judged_among(group.drugs)):
+            continue
+        for use, other in _pairs(case, uses, _taken_among(case, group.drugs)):
             if other[0] is not use[0] and other[1] != use[1] and group.severity != "none":
                 summary = f"Two {group.name or group_name.replace('-', ' ')}: {use[1]} and {other[1]}"
                 yield _duplicate(case, use, other, summary, group.severity)

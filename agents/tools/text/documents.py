@@ -109,7 +109,7 @@ def without_question(text: str) -> str:
 def is_english(text: str) -> bool:
     """False only when it is plainly in another language or script."""
     sample = text[:2000].lower()
-    letters = [c for c in sample if c.isalpha()]
+    letters = [] if sample.isascii() else [c for c in sample if c.isalpha()]
     if sum(c > "\u024f" for c in letters) * 2 > len(letters):
         return False
     foreign = set(_FOREIGN.findall(sample))

@@ -49,3 +49,24 @@ def test_a_direction_holds_even_against_the_data():
     sweep = np.zeros((21, 5))
     sweep[:, 0] = np.linspace(-2, 2, 21)
     assert (np.diff(ensemble.scores(sweep, fit_basis(x[1]).expand(sweep)), axis=0) <= 1e-9).all()
+
+
+@pytest.mark.parametrize("variants", [0, 40])
+def test_variants_of_a_stay_score_as_they_would_on_their_own(variants):
+    x, expanded, target = examples()
+    ensemble, _ = fit_ensemble(x, expanded, target, [0] * 5, SETTINGS)
+    changed = np.random.default_rng(4).random((1 + variants, 5)) < 0.3
+    stays = np.where(changed, x[0, : 1 + variants], x[1, 0])
+    scored = fit_basis(x[1]).expand(stays)
+    expected = ensemble.scores(stays, scored)
+    assert np.array_equal(ensemble.scores_of_variants(stays, scored, 4), expected)
+    assert np.array_equal(ensemble.scores_of_variants(stays, scored, 1), expected[:, :1])
+
+
+def test_the_basis_interpolates_between_its_knots_and_is_flat_beyond_them():
+    x = examples()[0][1]
+    basis, fresh = fit_basis(x), np.vstack([x, 3 * x])
+    columns = zip(fresh.T, basis.knots, basis.scores, strict=True)
+    expected = np.nan_to_num([np.interp(*column) for column in columns]).T
+    above, below = np.hsplit(basis.expand(fresh), 2)
+    assert above + below == pytest.approx(expected)
