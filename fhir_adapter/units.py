@@ -1,5 +1,6 @@
 """Units, as UCUM or as people type them, converted to each concept's canonical one."""
 
+import math
 import re
 import threading
 import unicodedata
@@ -149,5 +150,6 @@ def _by_dimensions(concept: Concept, ucum: str) -> Conversion | None:
                 factor = float((candidate / target).to("dimensionless").magnitude)
             except ArithmeticError:
                 return None
-            return Conversion(factor, molar="[substance]" in source.dimensionality)
+            molar = "[substance]" in source.dimensionality
+            return Conversion(factor, molar=molar) if 0 < factor < math.inf else None
     return None

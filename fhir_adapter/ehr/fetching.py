@@ -24,6 +24,7 @@ MAX_LINKED_PATIENTS = 4
 MAX_LOOKUPS = 100
 """For each section. Those that the section is whole without have a quarter as many, besides."""
 
+_TELLING = (*REFERRING, fhir.Patient)
 _FINAL = (reasons.WITHHELD, reasons.MAY_BE_PARTIAL)
 """What the EHR would only say again."""
 
@@ -88,7 +89,7 @@ class Fetch:
 
     def follow(self, resources: Iterable[fhir.Resource]) -> None:
         """Ask for what these resources point to, the newest first."""
-        telling = [resource for resource in resources if isinstance(resource, (*REFERRING, fhir.Patient))]
+        telling = [r for r in resources if type(r) is not fhir.Observation and isinstance(r, _TELLING)]
         for resource in sorted(telling, key=date_of, reverse=True):
             if isinstance(resource, fhir.Patient):
                 self._follow_links(resource)

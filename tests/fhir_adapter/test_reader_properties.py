@@ -1,6 +1,5 @@
 """What holds for any chart, tried on one that has every type of resource."""
 
-import copy
 
 import msgspec
 import pytest
@@ -23,6 +22,7 @@ from tests.builders import (
     procedure,
     resource,
 )
+from tests.fuzzing.mutation import paths, replaced
 
 PERIOD = {"start": ago(days=2), "end": ago(days=-1)}
 TEXT = {"contentType": "text/plain; charset=utf-8", "data": "Q2xlYXIu"}
@@ -79,23 +79,6 @@ JSON = st.recursive(
 FIELDS = {field for field, _ in CONVERSIONS.values()} | {"observations"}
 
 
-def paths(value, path=()):
-    children = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for key, child in children:
-        yield (*path, key)
-        yield from paths(child, (*path, key))
-
-
-def mutated(original, path, value):
-    parent = result = copy.deepcopy(original)
-    for key in path[:-1]:
-        parent = parent[key]
-    parent[path[-1]] = value
-    return result
-
-
 def items(chart):
     listed = {item for field in FIELDS for item in getattr(chart, field)}
     return listed.union(*chart.measurements.values())
@@ -115,7 +98,7 @@ def test_the_sample_fills_every_part_of_a_chart():
 def test_junk_in_any_field_never_raises_is_never_lost_in_silence_and_can_be_stored(original):
     for path in paths(original):
         for junk in JUNK:
-            chart = chart_of(PATIENT, mutated(original, path, junk))
+            chart = chart_of(PATIENT, replaced(original, path, junk))
             assert count_items(chart) or chart.set_aside, (path, junk)
             assert stored(chart) == chart, (path, junk)
 
@@ -124,7 +107,7 @@ def test_junk_in_the_patient_costs_no_result():
     result = observation("sodium", 140)
     for path in paths(PATIENT):
         for junk in JUNK if path[0] not in ("resourceType", "id", "link") else ():
-            chart = chart_of(mutated(PATIENT, path, junk), result)
+            chart = chart_of(replaced(PATIENT, path, junk), result)
             assert chart.latest("sodium"), (path, junk)
             assert (chart.age() or 0) >= 0
             assert stored(chart) == chart
@@ -134,7 +117,7 @@ def test_junk_in_the_patient_costs_no_result():
 def test_any_mutation_costs_at_most_the_resource_that_it_is_in(data):
     victim = data.draw(st.sampled_from(RESOURCES))
     others = [r for r in RESOURCES if r is not victim]
-    mutant = mutated(victim, data.draw(st.sampled_from(list(paths(victim)))), data.draw(JSON))
+    mutant = replaced(victim, data.draw(st.sampled_from(list(paths(victim)))), data.draw(JSON))
     chart = chart_of(PATIENT, mutant, *others, live=data.draw(st.booleans()))
     assert items(chart) >= items(chart_of(PATIENT, *others, live=chart.live))
     assert stored(chart) == chart

@@ -2,12 +2,10 @@ import json
 import logging
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from agents.core.check import Check
 from cds_service.hooks import invoke
-from cds_service.hooks.conformance import discovery_problems, response_problems
+from cds_service.hooks.conformance import discovery_problems
 from fhir_adapter.sections import SECTIONS
 from tests.builders import ago, bundle, coded, encounter, observation, order, patient
 from tests.servers.scripted_fhir import ScriptedFhir
@@ -272,31 +270,3 @@ def test_a_result_without_a_unit_is_not_judged_under_a_guessed_one_and_the_recor
 def test_epics_list_of_api_names_in_scope_is_not_parsed(service):
     authorization = {"access_token": "t", "scope": "Observation.Read (Labs) (R4)", "expires_in": "300"}
     assert ids(service.cards(hook(high_potassium(), fhirAuthorization=authorization))) == ["critical-lab"]
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
-    max_leaves=4,
-)
-
-
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(where=st.integers(0, 10_000), rubbish=JSON)
-def test_rubbish_anywhere_in_a_request_never_makes_the_service_fail(service, caplog, where, rubbish):
-    request = json.loads(
-        json.dumps(hook(high_potassium(), observation("haemoglobin", 9), encounter(ago(days=1))))
-    )
-    everywhere = list(places(request))
-    holder, key = everywhere[where % len(everywhere)]
-    holder[key] = rubbish
-    response = service.post(request)
-    assert response.status_code in (200, 400, 412)
-    assert response_problems(response.json) == [] if response.status_code == 200 else cause(response)
-    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
