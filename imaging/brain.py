@@ -130,7 +130,7 @@ def read_aseg(content: bytes | str) -> BrainVolumes:
     if not (intracranial := measures.get("etiv") or measures.get("icv")):
         raise Refused("The file states no intracranial volume (eTIV).")
     left, right, *ventricles = (_millilitres(table[name.lower()]) for name in (*_HIPPOCAMPI, *_VENTRICLES))
-    release = re.search(r"\d+(\.\d+)+", stated.get("cvs_version", ""))
+    release = re.search(r"\d+(\.\d+)+", stated.get("cvs_version", "")[:200])
     volumes = BrainVolumes(
         intracranial=_millilitres(intracranial),
         left_hippocampus=left,

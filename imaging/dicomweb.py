@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from email.message import Message
 from functools import cache, partial
 from typing import Any, Self
 
@@ -27,6 +26,7 @@ _MAX_INSTANCES = 500
 _MAX_SERIES = 8
 _HEADER_GROUPS = ("0008", "0010", "0018", "0020")
 _TIMEOUT_SECONDS = 20
+_BOUNDARY = re.compile(r';\s*boundary\s*=\s*+(?:"([^"]{1,200})"|([^";]{1,200}+)(?![^;]))', re.IGNORECASE)
 
 _NOT_FOUND = "The image archive does not have this study."
 _NOT_DICOM = "The image archive's answer is not DICOM."
@@ -166,6 +166,8 @@ class Archive:
                 _check_status(answer.status_code)
                 if int(answer.headers.get("Content-Length", 0)) > limit:
                     raise Refused(_TOO_LARGE)
+                if answer.headers.get("Content-Encoding", "identity").lower() not in ("identity", "gzip"):
+                    raise Refused(_NOT_DICOM)  # one piece of "gzip, gzip" may unpack to gigabytes
                 body = io.BytesIO()
                 for piece in answer.iter_bytes():
                     if body.tell() + len(piece) > limit:
@@ -204,14 +206,14 @@ def _check_status(status: int) -> None:
 def split_multipart(content_type: str, body: bytes) -> list[bytes]:
     """The files in a WADO-RS answer, byte for byte. Raises Refused.
 
-    The email package reads a body line by line, and pixels can hold millions of line ends, so it is given
-    only the header.
+    The email package is not used: it reads a body line by line, and pixels can hold millions of line ends.
     """
-    header = Message()
-    header["Content-Type"] = content_type
-    if header.get_content_type() == "application/dicom":
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type == "application/dicom":
         return [body]
-    if header.get_content_maintype() != "multipart" or not (boundary := header.get_boundary()):
+    named = _BOUNDARY.search(content_type)
+    boundary = named and (named[1] or named[2] or "").rstrip()
+    if not media_type.startswith("multipart/") or not boundary:
         raise _NotOffered(_NOT_DICOM)
     return list(_parts(body, b"--" + boundary.encode("latin-1", "replace")))
 

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import httpx
@@ -25,6 +26,9 @@ _TIMEOUT_SECONDS = 1.5
 _MAX_BYTES = 1 << 20
 
 Jwk = dict[str, Any]
+
+_trust = cache(httpx.create_ssl_context)
+"""Reading the trusted certificates takes longer than a call does."""
 
 
 class KeysUnavailable(Exception):
@@ -92,13 +96,20 @@ class KeySet:
 
     def _download(self) -> bytes:
         url = self._ehr.jwks_url or ""
-        give_up = time.monotonic() + _TIMEOUT_SECONDS
+        trust, give_up = _trust(), time.monotonic() + _TIMEOUT_SECONDS
         headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
         with httpx.stream(
-            "GET", url, headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback_url(url)
+            "GET",
+            url,
+            headers=headers,
+            timeout=_TIMEOUT_SECONDS,
+            verify=trust,
+            trust_env=not is_loopback_url(url),
         ) as response:
             if response.status_code != 200:
                 raise KeysUnavailable(f"{url} answered {response.status_code}")
+            if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", "gzip"):
+                raise KeysUnavailable(f"{url} is compressed, and not with gzip alone")
             content = b""
             for chunk in response.iter_bytes():
                 content += chunk

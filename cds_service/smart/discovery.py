@@ -101,6 +101,8 @@ def call(method: str, url: str, **options: Any) -> tuple[int, bytes]:
             trust_env=not is_loopback_url(url),
             **options,
         ) as response:
+            if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", "gzip"):
+                raise stops.ehr_failed(f"the answer of {url} is compressed, and not with gzip alone")
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > _MAX_BYTES or time.monotonic() > give_up:

@@ -181,6 +181,13 @@ def test_an_answer_over_the_limit_is_refused(archive, headers, body):
         files_from(archive.url, max_bytes=50_000)
 
 
+def test_an_answer_that_is_compressed_twice_is_not_unpacked(archive):
+    body = gzip.compress(gzip.compress(bytes(10**6)))
+    archive.script = lambda request: (200, {"Content-Encoding": "gzip, gzip"}, body)
+    with pytest.raises(Refused, match="not DICOM"):
+        files_from(archive.url, max_bytes=50_000)
+
+
 def test_an_answer_that_trickles_ends_at_the_deadline(archive):
     archive.script = lambda request: (200, {}, (time.sleep(0.02) or b" " for _ in itertools.count()))
     with pytest.raises(ArchiveDown, match="too slow"):

@@ -149,7 +149,7 @@ WIRES: Mapping[WireProtocol, Wire] = {
 }
 
 _TURN_MARK = re.compile(
-    r"^(\W*(?:Thought|Action|Action Input|Observation|(?:Final )?Answer|System|Assistant|User)|R\d+):",
+    r"^([^\w\n]*(?:Thought|Action|Action Input|Observation|(?:Final )?Answer|System|Assistant|User)|R\d+):",
     re.I | re.M,
 )
 

@@ -1,5 +1,6 @@
 """The danger signs that a message reports as real and present."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -111,6 +112,8 @@ class _Frame:
             for name, pattern in (*words.time.items(), *words.supposed.items())
         }
         cues = self._cues
+        longest = max((cue.stop - cue.first for own in cues.values() for cue in own), default=0)
+        self._reach = _WINDOW + 2 * longest
         self._general = bool(cues["invented"] or (cues["question"] and not cues["personal"]))
         self._story = story and bool(cues["bygone"]) and not cues["now"] and not cues["present"]
         self.new = not cues["lasting"] or bool(cues["now"] or cues["worse"])
@@ -118,40 +121,47 @@ class _Frame:
         self.ends_in_the_past = self._is_past(Found(end, end))
 
     def counts(self, sign: Sign, found: Found) -> bool:
-        if any(m.first < found.stop and found.first < m.stop for m in self._cues["figures"]):
+        if any(m.first < found.stop and found.first < m.stop for m in self._near("figures", found)):
             return False
         if sign.lasting:
-            return not any(0 <= found.first - cue.stop < _JUST_BEFORE for cue in self._cues["over"])
+            return not any(0 <= found.first - cue.stop < _JUST_BEFORE for cue in self._near("over", found))
         return not (self._general or self._is_supposed(found) or self._is_past(found))
 
     def mood(self, word: int) -> str:
         """Why the word at this place is not meant of the present, or "" if it is."""
         found = Found(word, word + 1)
-        if any(m.first <= word < m.stop for m in self._cues["figures"]):
+        if any(m.first <= word < m.stop for m in self._near("figures", found)):
             return "figure"
         if self._general or self._is_supposed(found):
             return "supposed"
         return "past" if self._is_past(found) else ""
 
     def _between(self, name: str, first: int, stop: int) -> bool:
-        return any(first <= m.first < stop for m in self._cues[name])
+        cues = self._cues[name]
+        return bisect_left(cues, (first,)) < bisect_left(cues, (stop,))
+
+    def _near(self, name: str, found: Found) -> list[Found]:
+        """All that can bear on those words. Asking every cue of every word is cubic in a sentence's length."""
+        cues = self._cues[name]
+        first, stop = found.first - self._reach, found.stop + self._reach
+        return cues[bisect_left(cues, (first,)) : bisect_left(cues, (stop,))]
 
     def _is_supposed(self, found: Found) -> bool:
-        real = self._cues["real"]
+        real = self._near("real", found)
         return any(
             cue.first < found.first <= cue.stop + _SUPPOSING
             and not any(m.first <= cue.first < m.stop or cue.stop <= m.first <= found.first for m in real)
             and not self._between("now", found.first, found.stop + _JUST_BEFORE)
-            for cue in self._cues["before"]
+            for cue in self._near("before", found)
         )
 
     def _is_past(self, found: Found) -> bool:
         if self._story or self._between("settled", found.stop, len(self._keys)):
             return True
-        for cue in self._cues["behind"]:
+        for cue in self._near("behind", found):
             if 0 <= found.first - cue.stop < 2 and not self._is_span_of_time(cue):
                 return True
-        for cue in self._cues["past"]:
+        for cue in self._near("past", found):
             if cue.first < found.first:
                 first, stop = cue.stop, found.stop + _JUST_BEFORE
                 since = self._between("present", first, found.stop)
