@@ -1,6 +1,7 @@
 """The bodies that ask for a differential, or for the reply to a message."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
@@ -9,15 +10,29 @@ from agents.core.context import Context
 from agents.core.run import Request
 from agents.pipelines.differential.consulting import PERSON
 from agents.tools.diagnoses import INDEXED
+from cds_service.bodies import decode_body
 from cds_service.consultation import MODEL_SECONDS
 from cds_service.refusal import Refusal
 
 __all__ = ["Complaint", "Text"]
 
+_QUOTED = re.compile(
+    r"(?<=enum value) .*(?= - at `\$)|(?<=unknown field) `(?![a-z_]{1,30}`\.$).*`", re.DOTALL
+)
+"""msgspec repeats a wrong choice or field, which may be about a patient. A mistyped field's name is kept."""
+
 
 class Text(Struct, forbid_unknown_fields=True):
     text: str
     chart: Raw = Raw()
+
+    @classmethod
+    def read(cls, body: bytes, what: str) -> Self:
+        """Raises Refusal."""
+        try:
+            return decode_body(body, cls, what)
+        except Refusal as refusal:
+            raise Refusal(refusal.status, refusal.code, _QUOTED.sub("", refusal.message)) from None
 
     @property
     def bundle(self) -> bytes:

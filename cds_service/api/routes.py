@@ -80,12 +80,12 @@ def api_routes(runtime: Runtime) -> Blueprint:
 
     @routes.post("/differentials")
     def create_differential() -> Response:
-        tenant, body = _key_holder(runtime), decode_body(request_body(), Complaint, "a complaint")
+        tenant, body = _key_holder(runtime), Complaint.read(request_body(), "a complaint")
         return consulted("differential", tenant, body, body.request(tenant.context))
 
     @routes.post("/messages")
     def create_message() -> Response:
-        tenant, body = _key_holder(runtime), decode_body(request_body(), Text, "a message")
+        tenant, body = _key_holder(runtime), Text.read(request_body(), "a message")
         return consulted("message", tenant, body, body.request(tenant.context))
 
     @routes.get("/jobs/<job_id>")
