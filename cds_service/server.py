@@ -15,6 +15,7 @@ from gunicorn.workers.gthread import ThreadWorker
 from agents.core.errors import BadSetting
 from cds_service.app import create_app
 from cds_service.health import Health
+from cds_service.heap import share_one_heap
 from cds_service.jobs.supervisor import Supervisor
 from cds_service.library_logs import GunicornLog
 from cds_service.runtime import Runtime
@@ -46,6 +47,7 @@ def serve(
     runtime: Runtime, listener: socket.socket, workers: int, quiet: bool = False, drain_seconds: float = 0
 ) -> None:
     """Serve until told to stop. Models are loaded once, here, and shared with the forked workers."""
+    share_one_heap()
     level = logging.WARNING if quiet else logging.INFO
     runtime.warm()
     app = create_app(runtime)

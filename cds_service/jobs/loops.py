@@ -54,11 +54,12 @@ def _repeat(
 ) -> None:
     """`step` says whether it found work. An outage is logged once, and waited out."""
     store, upkeep, down = cache(lambda: open_store(settings)), _Upkeep(settings), False
+    outages = (StoreUnavailable, *outages)
     while not stop.ordered:
         try:
             upkeep.run(store())
             busy = step(store())
-        except (StoreUnavailable, *outages) as error:
+        except outages as error:
             if isinstance(error, StoreUnavailable):
                 upkeep.spare_leases()
             if not down:
