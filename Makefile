@@ -3,11 +3,12 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python .ci/install.py
 # Each core already has a process, and numerical libraries' threads would only spin against one another.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q
+SHARED_OUT := -n 3 --dist loadgroup --no-loadscope-reorder
 
 # Without cached bytecode, every process that a test starts would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-imaging install lint test test-fast test-slow
+.PHONY: demo demo-imaging install lint test test-all test-fast test-slow
 
 demo: .venv/.base
 	@$(BIN)/chartside demo
@@ -23,14 +24,17 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: .venv/.all lint test-fast test-slow
+test: .venv/.all lint test-all
+
+# Many tests wait on servers, so three processes suit two cores. tests/conftest.py shares the tests out.
+test-all: .venv/.all
+	$(PYTEST) $(SHARED_OUT) --durations 15
+
+test-slow: .venv/.all
+	$(PYTEST) $(SHARED_OUT) -m "server or imaging"
 
 test-fast: .venv/.dev
 	$(PYTEST) -n auto --dist worksteal -m "not server and not imaging"
-
-# These spend much of their time waiting, so three processes suit two cores. tests/conftest.py groups them.
-test-slow: .venv/.all
-	$(PYTEST) -n 3 --dist loadgroup --no-loadscope-reorder --durations 10 -m "server or imaging"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Chartside needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -86,7 +86,7 @@ def assess(export: Path, workers: int, patients: int, limit: int) -> Run:
                 spool = max([spool, *(file.stat().st_size for file in Path(folder).glob("*/spool.sqlite"))])
             if not output.stat().st_size:
                 sorting = time.perf_counter() - started
-            time.sleep(0.2)
+            time.sleep(0.5)
         seconds = time.perf_counter() - started
         if process.returncode:
             raise SystemExit(f"assess exited with {process.returncode}:\n{errors.read_text()[-2000:]}")

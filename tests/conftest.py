@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,19 +20,29 @@ pytest_plugins = [
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
+# The modules and tables are millions of objects, which the collector would otherwise walk again and again.
+gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Under `--dist loadgroup` a file stays in one process, and so do all the files that use HAPI.
 
-    The longest go first, so that the run ends with small pieces and no core idle.
+    The slow files go first, so that the run ends with small pieces and no core idle.
     """
     if not config.getoption("loadgroup", False):
         return
     on_hapi = {item.path for item in items if "hapi" in item.fixturenames}
+    slow = {item.path for item in items if any(map(item.get_closest_marker, ("server", "imaging")))}
     for item in items:
         item.add_marker(pytest.mark.xdist_group("hapi" if item.path in on_hapi else item.path.stem))
-    items.sort(key=lambda item: (item.path not in on_hapi, item.path.parent.name != "integration"))
+    items.sort(
+        key=lambda item: (item.path not in on_hapi, "integration" not in item.nodeid, item.path not in slow)
+    )
 
 
 @pytest.fixture(autouse=True)

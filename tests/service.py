@@ -2,19 +2,24 @@
 
 import json
 import shutil
+import sys
 import time
 import uuid
 from contextlib import closing
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from flask import Flask
+from flask.templating import Environment
+from jinja2 import BytecodeCache
 from werkzeug.routing import Rule
 
+from agents.pipelines import workflows
 from cds_service.app import create_app
 from cds_service.hooks.cards import EXTENSION
 from cds_service.hooks.conformance import response_problems
@@ -145,6 +150,28 @@ class _LazyRule(Rule):
         return lambda rule, /, **values: builder()(rule, **values)
 
 
+class _CompiledTemplates(BytecodeCache):
+    def __init__(self):
+        self._code = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self._code.get((bucket.key, bucket.checksum))
+
+    def dump_bytecode(self, bucket):
+        self._code[bucket.key, bucket.checksum] = bucket.code
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_applications():
+    """Tests make hundreds, which need not each compile routes and templates, and search every package."""
+    found = cache(lambda group, _path: entry_points(group=group))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workflows, "entry_points", lambda group: found(group, tuple(sys.path)))
+        patch.setattr(Flask, "url_rule_class", _LazyRule)
+        patch.setattr(Flask, "jinja_environment", partial(Environment, bytecode_cache=_CompiledTemplates()))
+        yield
+
+
 @pytest.fixture(scope="session")
 def _migrated(tmp_path_factory):
     """An empty SQLite database, which is quicker to copy than to migrate."""
@@ -155,10 +182,9 @@ def _migrated(tmp_path_factory):
 
 
 @pytest.fixture
-def start_service(_migrated, monkeypatch):
+def start_service(_migrated):
     """start_service(**settings). With `ehr` entries it authenticates; otherwise it is `--no-auth`."""
     runtimes = []
-    monkeypatch.setattr(Flask, "url_rule_class", _LazyRule)
 
     def start(no_auth=None, **values):
         settings = Settings(**{"public_url": PUBLIC_URL} | values if "ehr" in values else values)

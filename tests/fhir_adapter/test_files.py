@@ -324,7 +324,8 @@ def test_a_slip_in_one_entry_costs_only_that_entry(read, window, slip):
 def test_a_line_cut_anywhere_leaves_the_other_lines_whole(read, between):
     first, cut, last = (bundle(patient(id=f"p{n}"), of(f"p{n}", n + 2)) for n in (1, 2, 3))
     text = json.dumps(cut if between else of("p9"))
-    for end in range(1, len(text)):
+    # A cut within a word or a number is like the one before it.
+    for end in (end for end in range(1, len(text)) if not text[max(end - 2, 0) : end + 1].isalnum()):
         charts, problems = read({"a.ndjson": lines(first) + text[:end] + "\n" + lines(last)})
         assert problems[0].startswith("Line 2: "), end
         assert [(potassium(c), c.gaps) for c in (charts[0], charts[-1])] == [([3], {}), ([5], {})], end
