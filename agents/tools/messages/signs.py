@@ -141,7 +141,7 @@ class _Frame:
         return bisect_left(cues, (first,)) < bisect_left(cues, (stop,))
 
     def _near(self, name: str, found: Found) -> list[Found]:
-        """All that can bear on those words. Asking every cue of every word is cubic in a sentence's length."""
+        """All that can bear on those words. Asking every cue would be cubic in a sentence's length."""
         cues = self._cues[name]
         first, stop = found.first - self._reach, found.stop + self._reach
         return cues[bisect_left(cues, (first,)) : bisect_left(cues, (stop,))]
