@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
-from agents.core.context import Context
+from agents.core.context import Asset, Context
 from agents.core.run import Request
 from agents.knowledge.conditions import CONDITIONS
 from agents.knowledge.messages import intent_model, rules
@@ -25,8 +26,9 @@ _REHEARSALS = (
 
 def load_assets(context: Context) -> None:
     """Load every model and table now, with their indexes, so that no request waits for one."""
-    assets = (asset for check in all_checks().values() for asset in check.assets)
-    for asset in (STATES, VOCABULARY, *assets):
+    declared = [asset for check in all_checks().values() for asset in check.assets]
+    assets: list[Asset[Any]] = [STATES, VOCABULARY, *declared]
+    for asset in assets:
         _ = context.get(asset).version  # some are digests of files
     context.get(VOCABULARY).read_all()
     context.get(FOLLOW_UP).read_all()

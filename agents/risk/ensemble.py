@@ -19,8 +19,9 @@ __all__ = ["Basis", "Ensemble", "Trees"]
 _Indices = NDArray[np.intp]
 
 if TYPE_CHECKING:
-    _Integers, _Floats = array[int], array[float]
-else:
+    _Integers = array[int]
+    _Floats = array[float]
+else:  # `array` takes no subscript before Python 3.12
     _Integers = _Floats = array
 
 

@@ -4,7 +4,7 @@ import hashlib
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -12,6 +12,7 @@ import msgspec
 
 from agents.core.context import Asset
 from agents.core.errors import BadSetting, nearest
+from agents.knowledge.code_sets import CodeSet
 from agents.knowledge.drugs.lexicon import Lexicon
 from agents.knowledge.drugs.tables import Drugs, Factor, Tables, Words, items
 from agents.knowledge.rxnorm import SHIPPED, read_rxnorm, shipped_rxnorm
@@ -35,6 +36,11 @@ class Formulary:
     covered: frozenset[str]
     """The ingredients that some table mentions."""
     classes: Mapping[str, Drugs]
+
+    @cached_property
+    def allergy_codes(self) -> CodeSet:
+        """Those of every allergy group."""
+        return CodeSet.covering(self.tables.allergies.values())
 
 
 def load_formulary(site_files: Sequence[Path] = (), rxnorm: Path = SHIPPED) -> Formulary:

@@ -68,7 +68,9 @@ def on_the_problem_list(formulary: Formulary, chart: Chart) -> Iterator[Allergy]
         if condition.verification == "refuted" or re.search(r"\b(family|no|not|test\w*|screening)\b", name):
             continue
         allergy = Allergy(condition.source, condition.code, True)
-        coded = any(group.matches(condition.code) for group in formulary.tables.allergies.values())
+        coded = formulary.allergy_codes.matches(condition.code) and any(
+            group.matches(condition.code) for group in formulary.tables.allergies.values()
+        )
         worded = re.search(r"allergy|allergic (reaction )?to", name)
         caused = re.search(r"anaphyla|stevens|toxic epidermal|angio ?o?edema", name) and _DRUG_CAUSED.search(
             name

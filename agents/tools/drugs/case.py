@@ -115,6 +115,10 @@ class Case:
         """All that the patient would be taking."""
         return tuple(d for d in (*self.judged, *self.others) if d.role not in ("held", "stopped"))
 
+    def sources_of(self, name: str) -> list[Drug]:
+        """Those that are taken, and bring this ingredient into the blood."""
+        return self._systemic_by_name.get(name, [])
+
     def judged_among(self, drugs: Drugs, *, local: bool = False) -> list[tuple[Drug, str]]:
         """Each judged drug with each of its ingredients that is listed."""
         by_name = self._judged_by_name
@@ -147,11 +151,11 @@ class Case:
 
     @cached_property
     def _judged_by_name(self) -> dict[str, list[Drug]]:
-        index: dict[str, list[Drug]] = {}
-        for drug in self.judged:
-            for name in drug.names:
-                index.setdefault(name, []).append(drug)
-        return index
+        return _by_name(self.judged)
+
+    @cached_property
+    def _systemic_by_name(self) -> dict[str, list[Drug]]:
+        return _by_name(drug for drug in self.taken if drug.systemic)
 
     def _result(self, name: str) -> Sign | None:
         concept, span, least, below = _RESULTS[name]
@@ -209,9 +213,18 @@ class Case:
         return None
 
 
+def _by_name(drugs: Iterable[Drug]) -> dict[str, list[Drug]]:
+    index: dict[str, list[Drug]] = {}
+    for drug in drugs:
+        for name in drug.names:
+            index.setdefault(name, []).append(drug)
+    return index
+
+
 def value_for(table: Mapping[Drugs, T], name: str) -> T | None:
     """A later key overrules an earlier one."""
-    return next((value for drugs, value in reversed(list(table.items())) if name in drugs), None)
+    values = [value for drugs, value in table.items() if name in drugs]
+    return values[-1] if values else None
 
 
 def worst(severities: Iterable[Severity]) -> Severity:

@@ -31,7 +31,7 @@ def maximum_doses(case: Case) -> Iterator[Hazard | Unchecked]:
                 )
             elif not drug.is_given_by(rule.routes):
                 yield Unchecked(f"No maximum dose is held for {name} by this route.")
-            elif any(d.part(name).mg_per_day is None for d in _sources_of(case, name)):
+            elif any(d.part(name).mg_per_day is None for d in case.sources_of(name)):
                 yield Unchecked(f"The daily dose of {name} could not be told, so it was not checked.")
             elif (age := case.chart.age()) is not None and age < ADULT and not _by_weight(case, rule):
                 reason = f"The dose of {name} was checked only against an adult's maximum."
@@ -56,7 +56,7 @@ def _too_much(case: Case, rule: Maximum, drug: Drug, name: str) -> Hazard | None
     if lighter := _by_weight(case, rule):
         limit, critical_above = min(limit, lighter[0]), min(critical_above or inf, 2 * lighter[0])
     # A current order that repeats another is most likely its refill.
-    distinct = {(d.source if d.is_draft else d.ingredients, d.as_needed): d for d in _sources_of(case, name)}
+    distinct = {(d.source if d.is_draft else d.ingredients, d.as_needed): d for d in case.sources_of(name)}
     amounts = {d: _amount(d, name, days) for d in distinct.values()}
     total = sum(amounts.values())
     if total <= limit * 1.001:
@@ -109,7 +109,3 @@ def _excess(
         advice="Consider correcting the dose or its frequency.",
         notes=(rule.advice,),
     )
-
-
-def _sources_of(case: Case, name: str) -> list[Drug]:
-    return [drug for drug in case.taken if drug.systemic and name in drug.names]

@@ -107,7 +107,9 @@ def _taken_among(case: Case, drugs: Drugs) -> list[Use]:
 
 def _within_limit(rule: Interaction, drug: Drug, name: str) -> bool:
     limit = value_for(rule.unless_mg, name)
-    return any(i.name == name and limit and i.mg_per_day and i.mg_per_day <= limit for i in drug.ingredients)
+    if not limit:
+        return False
+    return any(i.name == name and i.mg_per_day and i.mg_per_day <= limit for i in drug.ingredients)
 
 
 def _is_long_standing(case: Case, drug: Drug) -> bool:

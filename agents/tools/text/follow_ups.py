@@ -124,13 +124,13 @@ def _follow(
     wait = timedelta(days=advice.earliest * _EARLY_SHARE)
     ordered = perhaps = early = None
     for thing in things:
-        event, fit = thing.event, _fit(thing, advice, own, table)
-        if fit is False or event.source in itself:
+        event, time = thing.event, thing.event.planned_for or thing.event.time
+        before = thing.kind != "order" and time is not None and time <= report.time
+        if before or event.source in itself or (fit := _fit(thing, advice, own, table)) is False:
             continue
         # The examination's own study, procedure and order may be dated a little after its report.
         again = bool(thing.methods & own.methods and thing.regions <= own.regions)
         since = report.time + (_SAME_VISIT if again and thing.kind != "report" else timedelta(0))
-        time = event.planned_for or event.time
         if thing.kind == "order":
             placed_since = event.time is not None and event.time > report.time + _SAME_VISIT / 12
             if (time and time > since + (wait if event.planned_for else timedelta(0))) or (
