@@ -84,7 +84,7 @@ def features(grid: Array, age: Array, male: Array) -> tuple[list[str], Array]:
     columns |= _urine(grid[:, ROW["urine"]], weight)
     columns |= _composites(series, columns)
     # Rounding keeps floating-point noise from deciding which way a tree splits.
-    return list(columns), np.array(list(columns.values())).T.round(5)
+    return list(columns), np.array(list(columns.values())).round(5).T.copy()
 
 
 def urine_rate(volumes: Array) -> Array:

@@ -84,12 +84,13 @@ def _by_hour(chart: Chart, name: str, admitted: datetime, ends: list[datetime]) 
     by_hour: _ByHour = {}
     series = chart.measurements.get(name, ())
     first, stop = bisect_left(series, admitted, key=_time_of), bisect_right(series, ends[-1], key=_time_of)
-    end, volume = EARLIEST, name == "urine"
+    column, end, volume = 0, EARLIEST, name == "urine"
     for result in series[first:stop]:
         # A bound on a volume says too little to add up. A result known only by its month has no hour.
         if result.precision in ("time", "day") and not (volume and result.comparator):
             if result.time > end:
-                column = bisect_left(ends, result.time)
+                while result.time > ends[column]:
+                    column += 1
                 end, hour = ends[column], by_hour.setdefault(column, [])
             hour.append(result)
     if not by_hour and name in BODY_SIZE and first and series[first - 1].time >= admitted - BODY_SIZE_LEAD:
