@@ -175,9 +175,13 @@ def next_answers(traffic, count=6):
 
 
 def unrecorded(site, answers):
-    """How many of the cards that were answered are not in the record."""
-    stored = set(site.rows("SELECT uuid, run_id FROM cards JOIN run_headers ON run_headers.id = run_id"))
-    return sum(card[1:] not in stored for answer in answers for card in answer.cards)
+    """How many of the cards that were answered are not in the record.
+
+    A slow result's card is stored with the hook that showed it, but names its job's run.
+    """
+    cards = {uuid for [uuid] in site.rows("SELECT uuid FROM cards JOIN run_headers ON id = run_id")}
+    runs = {run for [run] in site.rows("SELECT id FROM run_headers")}
+    return sum(uuid not in cards or run not in runs for answer in answers for _, uuid, run in answer.cards)
 
 
 def losses(site, answers):
