@@ -1,6 +1,5 @@
 """What holds for any chart, tried on one that has every type of resource."""
 
-
 import msgspec
 import pytest
 from hypothesis import given
