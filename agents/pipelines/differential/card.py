@@ -149,7 +149,7 @@ def _notes(ranking: Ranking, triage: Triage) -> Iterator[str]:
 def of_report(report: Report) -> Finding:
     """What the record lists for a differential that was asked for. It gets no card."""
     leaders = (report.diagnoses or ())[:LEADERS]
-    summary = f"Triage {report.triage or 'unknown'}: {'; '.join(own.name for own in leaders)}"
+    summary = f"Triage {report.triage}: {'; '.join(own.name for own in leaders)}"
     return Finding(
         id="differential",
         key="differential",

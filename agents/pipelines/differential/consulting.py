@@ -52,7 +52,7 @@ def consult(run: Run) -> Report:
     questions = _questions(run, presentation, ranking)
     names = {name: conditions.conditions[name].name for own in questions for name in own.favours}
     return Report(
-        triage=triage.level,
+        triage=triage.level or "urgent",  # a lower level would be a reassurance without grounds
         advice=voice.advice(triage),
         triage_reasons=triage.reasons,
         nothing_fits=ranking.reason if ranking.nothing_fits else "",

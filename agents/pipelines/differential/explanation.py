@@ -37,8 +37,8 @@ _ADVICE: dict[Urgency | None, tuple[str, str]] = {
         "This can often be looked after at home. See a clinician if it gets worse, lasts, or worries you.",
     ),
     None: (
-        "The urgency cannot be judged from this.",
-        "This does not show how urgent it is. If it is severe, sudden or getting worse, get care now.",
+        "Consider assessment today, unless a fuller history shows that this can wait.",
+        "Say more, or ask a clinician today. If it is severe, sudden or getting worse, get care now.",
     ),
 }
 _LIMITS = (

@@ -63,6 +63,13 @@ def test_unusable_text_gets_only_a_reason_and_no_model_is_asked(text):
     assert list(report(text, model=Model(AssertionError()))) == ["reason"]
 
 
+@pytest.mark.parametrize("text", ["cough and fever", "I have a rash"])
+def test_usable_text_always_gets_a_level_and_too_little_to_go_on_is_not_told_to_wait(text):
+    said = report(text)
+    assert said["triage"] == "urgent"
+    assert "unless a fuller history" in said["advice"]
+
+
 def test_an_emergency_in_a_text_too_long_to_rank_is_still_told():
     said = report("I have crushing chest pain now. " + "." * 20_000)
     assert (said["triage"], "diagnoses" in said, "limit" in said["reason"]) == ("emergency", False, True)
