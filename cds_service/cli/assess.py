@@ -28,7 +28,7 @@ from cds_service.jobs.lane import SlowLane
 from cds_service.logs import log_failure
 from cds_service.refusal import Refusal
 from cds_service.settings import LOCAL, Settings
-from cds_service.store import Store
+from cds_service.store import Store, StoreUnavailable
 from cds_service.store.runs import Prepared
 from cds_service.tenants import Tenant, load_tenant
 from fhir_adapter.chart import Chart
@@ -87,6 +87,8 @@ def command(
             raise SystemExit(130) from None
         except ProcessLost as error:
             raise click.ClickException(f"{error} {report.so_far()} Try fewer --workers.") from None
+        except StoreUnavailable as error:
+            raise click.ClickException(f"{error} {report.so_far()}") from None
     if report.old:
         whose = "This chart has" if report.done == 1 else f"{report.old:,} of {report.done:,} charts have"
         hint = "To review a chart as of its newest result, add --at latest."
@@ -104,6 +106,14 @@ class _Reviewed(NamedTuple):
     old: bool
 
 
+class _Unreviewed(NamedTuple):
+    origin: str
+    why: str
+
+
+_Outcome = _Reviewed | _Unreviewed | FileProblem
+
+
 @dataclass(frozen=True)
 class _Review:
     """All the work on one patient that any process can do. It neither prints nor stores."""
@@ -115,7 +125,7 @@ class _Review:
     out: Console | None
     """None for JSON."""
 
-    def __call__(self, item: PatientFile | SavedRequest | FileProblem) -> _Reviewed | FileProblem:
+    def __call__(self, item: PatientFile | SavedRequest | FileProblem) -> _Outcome:
         if isinstance(item, FileProblem):
             return item
         try:
@@ -133,7 +143,7 @@ class _Review:
         except Exception as error:  # one chart must not cost the rest
             log_failure(log, "A chart could not be reviewed", error)
             why = "Chartside failed on this chart."
-        return FileProblem(item.origin, why)
+        return _Unreviewed(item.origin, why)
 
     def _assess(self, item: PatientFile | SavedRequest) -> Assessment:
         tenant, slow = self.tenant, SlowLane(None, self.now)
@@ -159,13 +169,17 @@ class _Report:
     done: int = 0
     failed: int = 0
     old: int = 0
+    _charts: int = 0
     _waiting: list[_Reviewed] = field(default_factory=list)
 
-    def add(self, outcome: _Reviewed | FileProblem) -> None:
+    def add(self, outcome: _Outcome) -> None:
         if isinstance(outcome, FileProblem):
-            self.flush()
-            click.echo(one_line(f"Error: {outcome.origin}: {outcome.message}"), err=True)
-            self.failed += 1
+            self._complain(outcome.origin, outcome.message)
+            return
+        self._charts += 1
+        if isinstance(outcome, _Unreviewed):
+            # In a bulk export the files' names do not say whose chart it was, and no id belongs in an error.
+            self._complain(outcome.origin, f"{outcome.why} Chart {self._charts:,} of the run has no result.")
         else:
             self._waiting.append(outcome)
             if len(self._waiting) == _PER_COMMIT:
@@ -186,6 +200,11 @@ class _Report:
 
     def so_far(self) -> str:
         return f"The output stops after {counted(self.done, 'patient')}, and the rest have no result."
+
+    def _complain(self, origin: str, message: str) -> None:
+        self.flush()
+        click.echo(one_line(f"Error: {origin}: {message}"), err=True)
+        self.failed += 1
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from cds_service.cli import main
+from cds_service.cli import assess, main
 from cds_service.settings import LOCAL, Settings
-from cds_service.store import Store
+from cds_service.store import Store, StoreUnavailable
+from cds_service.store.runs import RunStore
 from tests.builders import NOW, observation, patient
 from tests.servers.chartside import COMMAND, environment, eventually, group_of
 from tests.service import hook
@@ -67,6 +68,38 @@ def test_each_result_has_its_record_in_the_same_order(database_url, monkeypatch)
     assert [result["trajectory"] for result in results] == recorded(Settings())
     shown = json.loads(run(main, ["audit", "show", results[-1]["trajectory"], "--json"]).stdout)
     assert results[-1].items() <= shown.items()
+
+
+def test_a_chart_that_cannot_be_reviewed_is_told_by_its_place_and_costs_no_other(monkeypatch):
+    ids, chart_in = export(50), assess.chart_in
+
+    def failing(item, *rest):
+        if item.patient_id == ids[44]:
+            raise ValueError(item.patient_id)
+        return chart_in(item, *rest)
+
+    monkeypatch.setattr(assess, "chart_in", failing)
+    result = CliRunner().invoke(main, [*ASSESS, "--json", "--no-audit", "--workers", "2"])
+    assert [json.loads(line)["patient"] for line in result.stdout.splitlines()] == ids[:44] + ids[45:]
+    assert (result.exit_code, ids[44] in result.stderr) == (1, False)
+    assert "Chart 45 of the run has no result." in result.stderr
+
+
+def test_a_database_that_fails_midway_is_told_with_where_the_output_stops(monkeypatch):
+    export(25)
+    save = RunStore.save_prepared
+
+    def once(*arguments):
+        save(*arguments)
+        monkeypatch.setattr(RunStore, "save_prepared", refuse)
+
+    def refuse(*_):
+        raise StoreUnavailable("The disk is full.")
+
+    monkeypatch.setattr(RunStore, "save_prepared", once)
+    result = CliRunner().invoke(main, [*ASSESS, "--json"])
+    assert (result.exit_code, len(result.stdout.splitlines())) == (1, 20)
+    assert "The disk is full. The output stops after 20 patients" in result.stderr
 
 
 @pytest.fixture
