@@ -1,6 +1,5 @@
 """Finding and reading the settings, and saying plainly what is wrong with them."""
 
-import json
 import os
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from pydantic_settings import SettingsError
 
 from agents.core.errors import BadSetting, nearest
 from cds_service.settings import Settings
+from fhir_adapter.files.text import decoded
 
 _PREFIX = "CHARTSIDE_"
 _PATH_KEYS = (
@@ -53,11 +53,7 @@ def _read(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise BadSetting(f"The settings file {path} cannot be read: {error.strerror}.") from None
     try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    try:
-        return tomllib.loads(text)
+        return tomllib.loads(decoded(content))
     except tomllib.TOMLDecodeError as error:
         raise BadSetting(f"The settings file {path} is not valid TOML: {error}.") from None
 
