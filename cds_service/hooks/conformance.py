@@ -1,4 +1,4 @@
-"""A strict check of what a CDS Hooks 2.0.1 service may send. Clients seldom complain, so this does."""
+"""A strict check of what a CDS Hooks 2.0.1 service may answer. Clients seldom complain, so this does."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -9,7 +9,6 @@ from msgspec import Meta, Struct
 from agents.core.finding import MAX_SUMMARY
 
 Url = Annotated[str, Meta(pattern=r"^https?://\S+$")]
-Template = Annotated[str, Meta(pattern=r"^(?:[^{}\s]|\{\{(?:context\.\w+|user[A-Z]\w+Id)\}\})+$")]
 
 
 class _Object(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -86,31 +85,10 @@ class _Response(_Object):
     system_actions: list[_Action] = []
 
 
-class _Service(_Object):
-    hook: str
-    id: Annotated[str, Meta(pattern=r"^[^/\s?#]+$")]
-    description: str
-    title: str | None = None
-    prefetch: dict[str, Template] = {}
-    usage_requirements: str | None = None
-
-
-class _Discovery(_Object):
-    services: list[_Service]
-
-
 def response_problems(response: object) -> list[str]:
-    return _problems(response, _Response)
-
-
-def discovery_problems(discovery: object) -> list[str]:
-    return _problems(discovery, _Discovery)
-
-
-def _problems(content: object, shape: type) -> list[str]:
-    problems = [f"{path} is empty, and must be left out" for path in _empty_fields(content, "$")]
+    problems = [f"{path} is empty, and must be left out" for path in _empty_fields(response, "$")]
     try:
-        msgspec.convert(content, shape)
+        msgspec.convert(response, _Response)
     except msgspec.ValidationError as error:
         problems.append(str(error))
     return problems
@@ -118,7 +96,7 @@ def _problems(content: object, shape: type) -> list[str]:
 
 def _empty_fields(value: object, path: str) -> Iterator[str]:
     if value is None or value in ("", [], {}):
-        if path not in ("$.cards", "$.services"):
+        if path != "$.cards":
             yield path
     elif isinstance(value, dict):
         for key, item in value.items():

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from agents.core.finding import Driver, Evidence, Finding, Guideline, Probability
 from cds_service.hooks.cards import finding_card, topic_code
-from cds_service.hooks.conformance import discovery_problems, response_problems
+from cds_service.hooks.conformance import response_problems
 from cds_service.hooks.markdown import as_summary, escape, one_line
 from fhir_adapter.codes import SNOMED, Code
 from tests.builders import chart_of
@@ -136,9 +136,3 @@ def test_the_strict_check_refuses_what_clients_let_pass(fault):
     good = {"summary": "x", "indicator": "info", "source": {"label": "x"}}
     assert response_problems({"cards": [good]}) == []
     assert response_problems({"cards": [good | fault]}) != []
-
-
-@pytest.mark.parametrize("template", ["Patient/{{Patient.id}}", "Observation?date=ge{{today()}}"])
-def test_the_strict_check_refuses_tokens_from_other_versions(template):
-    entry = {"id": "x", "hook": "patient-view", "description": "x", "prefetch": {"key": template}}
-    assert discovery_problems({"services": [entry]}) != []

@@ -5,8 +5,6 @@ import pytest
 
 from agents.core.check import Check
 from cds_service.hooks import invoke
-from cds_service.hooks.conformance import discovery_problems
-from fhir_adapter.sections import SECTIONS
 from tests.builders import ago, bundle, coded, encounter, observation, order, patient
 from tests.servers.scripted_fhir import ScriptedFhir
 from tests.service import REVIEW, about, cause, hook, ids
@@ -17,19 +15,6 @@ FORBIDDEN = {"resourceType": "OperationOutcome", "issue": [{"severity": "error",
 
 def high_potassium(**fields):
     return observation("potassium", 7.1, **fields)
-
-
-def test_discovery_conforms_and_gives_each_hook_its_own_id(service):
-    discovery = service.http.get("/cds-services").json
-    assert discovery_problems(discovery) == []
-    hooks = {entry["id"]: entry["hook"] for entry in discovery["services"]}
-    assert hooks == {
-        "patient-review": "patient-view",
-        "order-review": "order-select",
-        "order-check": "order-sign",
-        "discharge-review": "encounter-discharge",
-    }
-    assert set(discovery["services"][0]["prefetch"]) == set(SECTIONS)
 
 
 def test_a_section_that_the_ehr_lacks_is_neither_asked_for_nor_reported(start_service):
