@@ -1,6 +1,7 @@
 """A score's criteria. One whose input is unknown has the least and the most points that it could give."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
@@ -42,7 +43,8 @@ def banded(label: str, value: float | None, lowest: float, *bands: tuple[float, 
 
 def over(limit: float) -> float:
     """The start of a band that leaves out `limit` itself."""
-    return math.nextafter(limit, math.inf)
+    # The float after 0 is subnormal, and equals 0 once a native library has set the processor to flush those.
+    return math.nextafter(limit, math.inf) if limit else sys.float_info.min
 
 
 def chosen(label: str, choice: K | None, points: Mapping[K, float]) -> Points:
