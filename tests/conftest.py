@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -22,6 +23,11 @@ settings.load_profile("seeded")
 
 # The modules and tables are millions of objects, which the collector would otherwise walk again and again.
 gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
