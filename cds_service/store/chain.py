@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Executable, Insert, Table, bindparam, select, update
+from sqlalchemy import Connection, Executable, Insert, Table, bindparam, func, select, update
 
 from cds_service.store.database import Database
 from cds_service.store.keys import RecordKey
@@ -155,7 +155,7 @@ class Chains:
         end = self.lock(connection, tenant)
         if end.key_number != self._key.number:
             self._key.reload(connection)
-        with self.extending_from(connection, self.trusted(end, self._key.number)) as extension:
+        with self.extending_from(connection, self.trusted(connection, end)) as extension:
             yield extension
 
     @contextmanager
@@ -173,14 +173,16 @@ class Chains:
             row = connection.execute(_END, {"tenant": tenant}).one()
         return End._make(row)
 
-    def trusted(self, end: End, number: int) -> End:
+    def trusted(self, connection: Connection, end: End) -> End:
         """Sealing over a changed end would hide the change, and refusing to write would stop the cards."""
-        if end.is_sealed(self._key, number):
+        if end.is_sealed(self._key, self._key.number):
             return end
         log.error(
             "The end of the record of %s has been tampered with. Run: chartside audit verify", end.tenant
         )
-        return end._replace(digest=BROKEN)
+        # Its number is as doubtful as its digest, and one that is taken would fail every write.
+        tops = (select(func.max(t.c.sequence)).filter_by(tenant=end.tenant) for t in (run_headers, events))
+        return end._replace(sequence=max(connection.scalar(top) or 0 for top in tops), digest=BROKEN)
 
     def _begin(self, connection: Connection, tenant: str) -> None:
         key = self._key

@@ -53,7 +53,7 @@ def begin_rotation(
         key.reload(connection, lock=True)
         if key.secret == secret:
             return False
-        ends = [chains.trusted(chains.lock(connection, name), key.number) for name in key.ring.tenants]
+        ends = [chains.trusted(connection, chains.lock(connection, name)) for name in key.ring.tenants]
         key.store(connection, replace(key.ring, working=(*key.ring.working, secrets.token_bytes(32))), secret)
         for end in ends:  # this entry fixes all before it, whoever may come to hold the old key
             with chains.extending_from(connection, end) as chain:

@@ -85,12 +85,13 @@ def test_each_kind_of_tampering_is_found_and_blamed_on_its_own_tenant(store, mon
 
 
 def test_later_writes_go_on_and_do_not_hide_a_cut(store):
-    for tenant, statements in (("cut", [*CUT, MOVE_END]), ("removed", WIPE)):
+    damage = {"cut": [*CUT, MOVE_END], "removed": WIPE, "end moved": [MOVE_END], "end removed": WIPE[-1:]}
+    for tenant, statements in damage.items():
         five_entries(store, tenant)
         change(store, *statements, tenant=tenant)
         saved(store, tenant=tenant)
         saved(store, tenant=tenant)
-    assert faults(store) == {"cut": {"end"}, "removed": {"end"}}
+    assert faults(store) == {tenant: {"end"} for tenant in damage}
 
 
 def test_only_a_checkpoint_finds_a_record_put_back_to_a_state_that_it_once_had(store):
