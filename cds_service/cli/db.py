@@ -1,12 +1,13 @@
 """chartside db"""
 
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
-from cds_service.cli.options import opened_store, pass_settings, store_failures_reported
+from cds_service.cli.options import pass_settings, store_failures_reported
 from cds_service.settings import Settings
 from cds_service.store import Store, migrate
 from cds_service.store.database import Database
@@ -78,15 +79,11 @@ def backup(settings: Settings, path: Path) -> None:
         click.echo(f"Wrote {path}. Only record key {store.key.number} opens it, so keep that key, elsewhere.")
 
 
-def opened_existing_store(settings: Settings) -> AbstractContextManager[Store]:
+@contextmanager
+def opened_existing_store(settings: Settings) -> Iterator[Store]:
     """A mistyped data_dir must not yield a new database, which would verify and back up very well."""
-    url = settings.database_url.get_secret_value() if settings.database_url else None
-    file = (
-        Path(url.removeprefix("sqlite:///").partition("?")[0]) if url else settings.data_dir / "chartside.db"
-    )
-    if (url is None or url.startswith("sqlite:///")) and not file.exists():
-        raise click.ClickException(f"There is no database at {file}. Check data_dir and database_url.")
-    return opened_store(settings)
+    with store_failures_reported(), closing(Store.open(settings, create=False)) as store:
+        yield store
 
 
 def _reseal(store: Store) -> int:

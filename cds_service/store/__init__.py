@@ -34,12 +34,15 @@ class Store:
     views: ViewStore
 
     @classmethod
-    def open(cls, settings: Settings) -> Self:
-        """SQLite is migrated here; PostgreSQL by `db upgrade`. Raises BadSetting or StoreUnavailable."""
-        database = Database(settings)
+    def open(cls, settings: Settings, *, create: bool = True) -> Self:
+        """SQLite is migrated here; PostgreSQL by `db upgrade`. Raises BadSetting or StoreUnavailable.
+
+        Without `create`, neither a database nor a key is made where there is none.
+        """
+        database = Database(settings, create=create)
         try:
             require_current(database)
-            key = load_key(settings, database)
+            key = load_key(settings, database, create=create)
             chains = Chains(database, key)
             adopt(database, key, chains)
         except BaseException:

@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -19,17 +20,22 @@ if TYPE_CHECKING:
 
 _WAIT_SECONDS = 5
 
+CHECK_PLACE = "Check data_dir and database_url, and that this user may read them."
+
 
 class StoreUnavailable(Exception):
     """The database cannot be reached or written to. The message holds no patient data."""
 
 
 class Database:
-    def __init__(self, settings: Settings) -> None:
-        url = _url(settings)
+    def __init__(self, settings: Settings, *, create: bool = True) -> None:
+        """Without `create`, an SQLite file that is not there raises StoreUnavailable."""
+        url = _url(settings, create)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.name = url.database or "" if self.is_sqlite else url.set(query={}).render_as_string()
         """Where it is, without any password."""
+        if self.is_sqlite and not create and not os.access(self.name, os.R_OK):
+            raise StoreUnavailable(f"There is no database at {self.name}. {CHECK_PLACE}")
         self._server = None if self.is_sqlite else _postgresql(url)
         self._engine = self._server.engine if self._server else _sqlite(url)
         self._writer = threading.Lock()
@@ -98,9 +104,10 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
-def _url(settings: Settings) -> URL:
+def _url(settings: Settings, create: bool) -> URL:
     if settings.database_url is None:
-        return URL.create("sqlite", database=str(private_folder(settings.data_dir) / "chartside.db"))
+        folder = private_folder(settings.data_dir) if create else settings.data_dir
+        return URL.create("sqlite", database=str(folder / "chartside.db"))
     example = "such as postgresql+psycopg://user@host/chartside"
     try:
         url = make_url(settings.database_url.get_secret_value())

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, select, update
 
 from agents.core.errors import BadSetting
 from cds_service.settings import Settings
-from cds_service.store.database import Database, StoreUnavailable, private_folder
+from cds_service.store.database import CHECK_PLACE, Database, StoreUnavailable, private_folder
 from cds_service.store.schema import chains, record_keys
 
 __all__ = ["RecordKey", "Ring", "WrongKey", "key_files", "key_number_in", "load_key", "read_or_create"]
@@ -134,14 +134,16 @@ class RecordKey:
         return working[number - 1] if 0 < number <= len(working) else None
 
 
-def load_key(settings: Settings, database: Database) -> RecordKey:
-    """The key of this database; a new one for a new database. Raises BadSetting."""
+def load_key(settings: Settings, database: Database, *, create: bool = True) -> RecordKey:
+    """The key of this database; a new one for a new database. Raises BadSetting or StoreUnavailable."""
     with database.reading() as connection:
         # In this order, because a chain is begun only after the ring.
         has_chains = connection.scalar(select(chains.c.tenant).limit(1)) is not None
         has_ring = connection.scalar(_NUMBER) is not None
     if has_chains and not has_ring:
         raise BadSetting(f"The key ring has been removed from {database.name}. Restore it from a backup.")
+    if not has_ring and not create:
+        raise StoreUnavailable(f"The database {database.name} is new, or has been emptied. {CHECK_PLACE}")
     if not has_ring:
         given = settings.record_key
         secret = given.get_secret_value().strip() if given else read_or_create(key_files(settings)[0])

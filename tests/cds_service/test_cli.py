@@ -57,7 +57,8 @@ def test_audit_show_prints_what_assess_stored(chart):
     assert run("audit", "list", "--patient", "p2").stdout == ""
 
 
-def test_an_unknown_trajectory_exits_1():
+def test_an_unknown_trajectory_exits_1(chart):
+    run("assess", chart, *AT)
     result = run("audit", "show", "nothing")
     assert (result.exit_code, "no trajectory" in result.stderr) == (1, True)
 

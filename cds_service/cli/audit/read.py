@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 import click
 
 from cds_service.assessment import Assessment
-from cds_service.cli.options import json_option, opened_store, pass_settings
+from cds_service.cli.db import opened_existing_store
+from cds_service.cli.options import json_option, pass_settings
 from cds_service.cli.printing import console, print_assessment, print_json, print_rows
 from cds_service.cli.steps import audit_rows
 from cds_service.hooks.feedback import Feedback
@@ -29,7 +30,7 @@ def show(settings: Settings, run_id: str, as_json: bool) -> None:
 
     With --json, the stored chart is included.
     """
-    with opened_store(settings) as store:
+    with opened_existing_store(settings) as store:
         run = stored_run(store, run_id)
         try:
             feedback = store.cards.feedback_on(run.header.tenant, run.header.id)
@@ -88,7 +89,7 @@ def list_views(
 ) -> None:
     """List who looked at what in the SMART app, newest first."""
     tenant = load_tenant(settings, ehr)
-    with opened_store(settings) as store:
+    with opened_existing_store(settings) as store:
         try:
             views = store.views.latest(tenant.name, limit, whose(tenant, patient, fhir_server))
         except Unreadable as error:
@@ -118,7 +119,7 @@ def list_runs(
 ) -> None:
     """List a tenant's latest trajectories. This is how to find those of a silent trial."""
     tenant = load_tenant(settings, ehr)
-    with opened_store(settings) as store:
+    with opened_existing_store(settings) as store:
         headers = store.runs.latest(tenant.name, limit, whose(tenant, patient, fhir_server))
     for header in headers:
         if as_json:

@@ -3,7 +3,8 @@
 import click
 
 from cds_service.cli.audit.read import stored_run
-from cds_service.cli.options import json_option, opened_store, pass_settings
+from cds_service.cli.db import opened_existing_store
+from cds_service.cli.options import json_option, pass_settings
 from cds_service.cli.printing import console, print_json, print_rows
 from cds_service.replay import CannotReplay, replay
 from cds_service.settings import Settings
@@ -15,7 +16,7 @@ from cds_service.settings import Settings
 @pass_settings
 def replay_run(settings: Settings, run_id: str, as_json: bool) -> None:
     """Repeat a run from its stored chart and its models' recorded answers. Exits 1 if it differs."""
-    with opened_store(settings) as store:
+    with opened_existing_store(settings) as store:
         header, run = stored_run(store, run_id)
     try:
         if run is None:

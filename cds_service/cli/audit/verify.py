@@ -15,6 +15,7 @@ from cds_service.hooks.markdown import one_line
 from cds_service.settings import Settings
 from cds_service.store import Store
 from cds_service.store.checkpoints import Checkpoint
+from cds_service.store.database import CHECK_PLACE
 from cds_service.store.formats import Unreadable
 from cds_service.store.verify import Verified, verify
 
@@ -30,7 +31,7 @@ from cds_service.store.verify import Verified, verify
 @json_option
 @pass_settings
 def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
-    """Check every tenant's chain and all its content. Exits 1 on a fault. The service may be running."""
+    """Check every tenant's chain and all its content. Exits 1 on a fault, or if there is no chain."""
     reports = faulty = 0
     with opened_existing_store(settings) as store:
         for report in verify(store, _checkpoints(store, path) if path else ()):
@@ -40,7 +41,7 @@ def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
             else:
                 click.echo("\n".join(_lines(report)))
         if not reports:
-            click.echo(f"There is no entry in {store.database.name}.", err=True)
+            raise click.ClickException(f"There is no entry to verify in {store.database.name}. {CHECK_PLACE}")
         if (oldest := store.key.ring.oldest) == 0:
             click.echo("Content from before encryption may be left. Run: chartside db encrypt", err=True)
         elif oldest < store.key.number:

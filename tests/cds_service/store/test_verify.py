@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cds_service.hooks.feedback import Feedback
+from cds_service.settings import Settings
 from cds_service.store import Store, entries, schema
 from cds_service.store.checkpoints import Checkpoint
 from cds_service.store.removal import erase, expire_all
@@ -162,5 +163,15 @@ def test_a_column_of_the_wrong_type_is_a_fault_and_no_crash(store):
     assert faults(store) == {"local": {"entry-changed"}}
 
 
-def test_a_database_that_is_not_there_does_not_pass():
-    assert "no database" in chartside("audit", "verify", code=1).stderr
+@pytest.mark.parametrize("command", ["verify", "checkpoint", "list", "views", "show ID", "replay ID"])
+def test_a_database_that_is_not_there_does_not_pass_and_is_not_made(command):
+    assert "no database" in chartside("audit", *command.split(), code=1).stderr
+    assert not Settings().data_dir.exists()
+
+
+def test_a_database_with_nothing_in_it_does_not_pass_and_is_given_no_key(settings):
+    chartside("db", "upgrade")  # as after a restore that failed
+    assert "has been emptied" in chartside("audit", "verify", code=1).stderr
+    assert not (settings.data_dir / "record.key").exists()
+    Store.open(settings).close()
+    assert "no entry" in chartside("audit", "verify", code=1).stderr
