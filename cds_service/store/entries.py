@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table, bindparam, func, select
 from cds_service.store.chain import Entry, Event, Header
 from cds_service.store.formats import Unreadable
 from cds_service.store.keys import RecordKey
-from cds_service.store.schema import chains, events, feedback, run_headers, views
+from cds_service.store.schema import cards, chains, events, feedback, run_headers, views
 from cds_service.store.sealing import FEEDBACK, VIEW, Fields
 
 __all__ = ["detail_of", "entry_before", "event_body", "pages", "tenants", "time_in"]
@@ -19,8 +19,11 @@ PAGE = 200
 
 _KINDS: dict[Table, type[Entry]] = {run_headers: Header, events: Event}
 _VIEW = select(views).where(views.c.id == bindparam("id"))
-_FEEDBACK = select(feedback).where(
-    feedback.c.card_uuid == bindparam("card"), feedback.c.digest == bindparam("digest")
+# Through its card, as every reader finds it: SQLite's shell deletes a card and leaves its feedback.
+_FEEDBACK = (
+    select(feedback)
+    .join(cards)
+    .where(feedback.c.card_uuid == bindparam("card"), feedback.c.digest == bindparam("digest"))
 )
 
 
@@ -34,7 +37,7 @@ def tenants(connection: Connection, key: RecordKey) -> list[str]:
         while name is not None:  # by the index, without reading every entry
             found.add(name)
             name = connection.scalar(first.where(table.c.tenant > name))
-    return sorted(found)
+    return sorted(found, key=str)  # SQLite lets any column hold anything
 
 
 def pages(connection: Connection, tenant: str, last: int, after: int = -(2**63)) -> Iterator[list[Entry]]:

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, bindparam, exc, exists, func, select
 
 from cds_service.store import Store
 from cds_service.store.chain import BROKEN, End, Entry, Event, Header, link
 from cds_service.store.checkpoints import Checkpoint
 from cds_service.store.entries import entry_before, event_body, pages, tenants, time_in
 from cds_service.store.formats import Unreadable, unpack
-from cds_service.store.schema import cards, chains, events, run_contents, run_headers
+from cds_service.store.schema import cards, chains, events, run_contents, run_headers, snapshots
 from cds_service.store.sealing import CARD
 
 __all__ = ["Fault", "Verified", "verify"]
@@ -68,7 +68,7 @@ def verify(store: Store, checkpoints: Iterable[Checkpoint] = ()) -> Iterator[Ver
         for tenant, mark in checkpoint.ends.items():
             marks[tenant].add(mark)
     with store.database.reading() as connection:
-        for tenant in sorted({*tenants(connection, store.key), *marks}):
+        for tenant in sorted({*tenants(connection, store.key), *marks}, key=str):
             yield _Walk(store, connection, tenant).report(marks[tenant])
 
 
@@ -84,7 +84,8 @@ class _Walk:
     def report(self, marks: set[tuple[int, str]]) -> Verified:
         try:
             self._walk(marks)
-        except (ValueError, TypeError, OverflowError):  # SQLite lets any column hold anything
+        # SQLite lets any column hold anything, and PostgreSQL has times that Python lacks.
+        except (ValueError, TypeError, OverflowError, exc.DataError):
             message = f"A row after entry {self._report.sequence} is malformed, so the rest was not checked."
             self._fault("entry-changed", message)
         return self._report
@@ -231,6 +232,15 @@ class _Walk:
         query = select(func.count()).where(run_contents.c.tenant == self._tenant, ~headed)
         if count := self._connection.scalar(query):
             self._fault("entry-missing", f"There is content with no header, of {count:,} of the runs.")
+        if not self._report.ok:  # a run whose content is missing leaves its chart, and has been reported
+            return
+        held = select(snapshots.c.patient_key, snapshots.c.digest).filter_by(tenant=self._tenant)
+        read = select(run_contents.c.patient_key, run_contents.c.snapshot_digest).filter_by(
+            tenant=self._tenant
+        )
+        if count := self._connection.scalar(select(func.count()).select_from(held.except_(read).subquery())):
+            message = f"Charts that no run reads, such as erased ones that were put back: {count:,}."
+            self._fault("content-changed", message)
 
     def _fault(
         self, kind: FaultKind, message: str, sequence: int | None = None, id: str | None = None

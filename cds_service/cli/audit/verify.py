@@ -86,14 +86,14 @@ def _checkpoints(store: Store, path: Path) -> Iterator[Checkpoint]:
 
 
 def _lines(report: Verified) -> Iterator[str]:
-    faults = len(report.faults) + report.more_faults
+    tenant, faults = one_line(str(report.tenant)), len(report.faults) + report.more_faults
     verdict = "intact" if report.ok else counted(faults, "fault").upper()
     yield (
-        f"{one_line(report.tenant)}: {verdict}. Entries: {report.entries:,}, of which runs: {report.runs:,}. "
+        f"{tenant}: {verdict}. Entries: {report.entries:,}, of which runs: {report.runs:,}. "
         f"Content erased: {report.erased:,}, expired: {report.expired:,}."
     )
     for fault in report.faults:
-        where = f"Entry {fault.sequence} ({one_line(fault.id)}): " if fault.id else ""
+        where = f"Entry {fault.sequence} ({one_line(str(fault.id))}): " if fault.id else ""
         yield f"  {where}{fault.message}"
     if report.more_faults:
         yield f"  And {report.more_faults:,} more."

@@ -81,6 +81,16 @@ def test_an_erasure_excuses_nothing_later_and_its_content_may_not_come_back(stor
     assert faults(store) == {"local": {"content-missing", "content-changed"}}
 
 
+def test_an_erased_chart_may_not_come_back_without_its_run_either(store):
+    saved(store)
+    kept, key = rows(store, schema.snapshots), store.key.patient("local", "", "p1")
+    erase(store, "local", key, NOW, "someone")
+    change(store, schema.snapshots.insert().values(kept))
+    assert faults(store) == {"local": {"content-changed"}}
+    erase(store, "local", key, NOW, "someone")
+    assert faults(store) == {}
+
+
 def test_merged_records_are_erased_together_whichever_is_named(store):
     saved(store, "oldest")
     saved(store, "old", linked=("oldest",))

@@ -1,3 +1,4 @@
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -5,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cds_service.hooks.feedback import Feedback
 from cds_service.settings import Settings
@@ -103,6 +105,7 @@ def test_only_a_checkpoint_finds_a_record_put_back_to_a_state_that_it_once_had(s
     late = Checkpoint.take(store, NOW)
     assert faults(store, early, late) == {}
     change(store, *CUT, tenant="local")
+    change(store, schema.snapshots.delete().filter_by(patient_key=store.key.patient("local", "", "p3")))
     change(store, schema.chains.update().values(then))
     assert faults(store) == faults(store, early) == {}
     assert faults(store, early, late) == {"local": {"checkpoint"}}
@@ -156,11 +159,25 @@ def test_the_command_exits_1_on_a_fault_and_refuses_a_changed_checkpoint(store):
     assert "Line 1" in chartside("audit", "verify", "--checkpoint", "kept", code=2).stderr
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_column_of_the_wrong_type_is_a_fault_and_no_crash(store):
-    saved(store)
-    change(store, "UPDATE run_headers SET sealed_at = 'soon'")
-    assert faults(store) == {"local": {"entry-changed"}}
+    damage = ["sealed_at = 'infinity'", *["id = x'41'", "tenant = x'41'"] * store.database.is_sqlite]
+    for tenant in (*damage, "untouched"):
+        saved(store, tenant=tenant)
+    for tenant in damage:
+        change(store, f"UPDATE run_headers SET {tenant} WHERE {OWN}", tenant=tenant)
+    assert faults(store).keys() >= set(damage)
+    assert "untouched: intact" in chartside("audit", "verify", code=1).stdout
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_verdict_cannot_be_hidden_by_removing_the_row_that_holds_it(store):
+    run = saved(store)
+    other = replace(run.caller, user="Practitioner/had-no-card")
+    store.cards.save_verdict("local", other, run, run.result.findings[0], Feedback("", "disagreed"), NOW)
+    assert faults(store) == {}
+    with closing(sqlite3.connect(store.database.name, isolation_level=None)) as shell:  # no foreign keys
+        shell.execute("DELETE FROM cards WHERE NOT shown")
+    assert faults(store) == {"local": {"content-missing"}}
 
 
 @pytest.mark.parametrize("command", ["verify", "checkpoint", "list", "views", "show ID", "replay ID"])
