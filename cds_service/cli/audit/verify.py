@@ -1,5 +1,6 @@
 """chartside audit verify and checkpoint"""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -67,7 +68,7 @@ def _checkpoints(store: Store, path: Path) -> Iterator[Checkpoint]:
     found = False
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.strip():
+            if not (line := line.removeprefix(BOM_UTF8).strip()):
                 continue
             try:
                 checkpoint = msgspec.json.decode(line, type=Checkpoint)

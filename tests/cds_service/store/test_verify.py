@@ -149,6 +149,7 @@ def test_the_command_exits_1_on_a_fault_and_refuses_a_changed_checkpoint(store):
     five_entries(store, "local")
     Path("kept").write_text(line := chartside("audit", "checkpoint").stdout)
     assert "local: intact" in chartside("audit", "verify", "--checkpoint", "kept").stdout
+    Path("kept").write_text(line * 2, encoding="utf-8-sig", newline="\r\n")  # saved by an editor on Windows
     change(store, *CUT, MOVE_END, tenant="local")
     [report] = printed("audit", "verify", "--checkpoint", "kept", "--json", code=1)
     assert [fault["kind"] for fault in report["faults"]] == ["end", "checkpoint"]
