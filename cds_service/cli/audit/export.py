@@ -55,9 +55,9 @@ def export_fhir(
         with store.database.reading() as connection:
             names = tenants(connection, store.key)
         selection = Selection(since, until, after)
-        if ehr in names and not patient:  # it may have left the settings
+        if ehr in names and patient is None:  # it may have left the settings
             names = [ehr]
-        elif ehr or patient:
+        elif ehr is not None or patient is not None:
             names = [(tenant := load_tenant(settings, ehr)).name]
             if who := whose(tenant, patient, fhir_server):
                 selection = selection._replace(patient_key=store.key.patient(tenant.name, *who))

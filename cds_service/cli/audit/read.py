@@ -65,7 +65,7 @@ def _whose_options(function: Callable[..., None]) -> Callable[..., None]:
         click.option("--ehr", metavar="NAME", default=LOCAL, show_default=True, help="The tenant."),
         click.option("--patient", metavar="ID", help="Only this patient's."),
         click.option("--fhir-server", metavar="URL", help="The patient's, if the EHR has not exactly one."),
-        click.option("--limit", type=click.IntRange(1), default=20, show_default=True),
+        click.option("--limit", type=click.IntRange(1, 10**9), default=20, show_default=True),
     )
     for option in reversed(options):
         function = option(function)
@@ -74,8 +74,12 @@ def _whose_options(function: Callable[..., None]) -> Callable[..., None]:
 
 def whose(tenant: Tenant, patient: str | None, fhir_server: str | None) -> tuple[str, str] | None:
     """The FHIR server and the id. An empty server stands for calls that named none."""
+    if patient is None:
+        return None
+    if not (patient := patient.strip().removeprefix("Patient/")):  # an unset variable must not mean everyone
+        raise click.BadParameter("It is empty.", param_hint="--patient")
     try:
-        return ("" if fhir_server == "" else tenant.server_meant(fhir_server), patient) if patient else None
+        return "" if fhir_server == "" else tenant.server_meant(fhir_server), patient
     except ValueError as error:
         raise click.BadParameter(f"{error}.", param_hint="--fhir-server") from None
 

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -44,19 +45,20 @@ def erase_patient(
     as_json: bool,
 ) -> None:
     """Remove all that is held of one patient, and of the records merged with theirs. It cannot be undone."""
-    tenant, patient = load_tenant(settings, ehr), patient.strip().removeprefix("Patient/")
-    if (who := whose(tenant, patient, fhir_server)) is None:
-        raise click.BadParameter("It is empty.", param_hint="--patient")
-    if patient in reference.split() or len(reference) > 200 or not reference.isprintable():
+    tenant = load_tenant(settings, ehr)
+    who = whose(tenant, patient, fhir_server)
+    assert who is not None
+    names_them = re.search(rf"(?<![A-Za-z0-9-]){re.escape(who[1])}(?![A-Za-z0-9-])", reference)
+    if names_them or len(reference) > 200 or not reference.isprintable():
         raise click.BadParameter("Give one short line without the patient's id.", param_hint="--reference")
+    nothing = f"Nothing is held of that patient at {tenant.name}, on {who[0] or 'no FHIR server'}."
     files = [path for path in _derived_files(settings, tenant) if path.exists()]
     with opened_existing_store(settings) as store:
         key = store.key.patient(tenant.name, *who)
         also = list(_also_on_record(store, tenant, who))
         if not is_on_record(store, tenant.name, key) and not (with_files and files):
             empty_log(store.database)  # an earlier erasure may have found it busy
-            held = f"Nothing is held of that patient at {tenant.name}, on {who[0] or 'no FHIR server'}."
-            raise click.ClickException(" ".join([held, *also]))
+            raise click.ClickException(" ".join([nothing, *also]))
         if not yes:
             click.confirm(f"Erase that patient at {tenant.name}, for good?", abort=True, err=True)
         erased = erase(store, tenant.name, key, datetime.now(UTC), _operator(), reference)
@@ -66,8 +68,8 @@ def erase_patient(
     if as_json:
         print_json({"tenant": tenant.name, "records": erased.records, "rows": erased.rows, "notes": notes})
     else:
-        rows = ", ".join(f"{table} {count:,}" for table, count in erased.rows.items()) or "none"
-        click.echo("\n".join([f"Erased {counted(erased.records, 'patient record')}. Rows: {rows}.", *notes]))
+        done = f"Erased {counted(erased.records, 'patient record')}. Rows: {_listed(erased.rows)}."
+        click.echo("\n".join([done if erased.rows else nothing, *notes]))
     if not erased.log_emptied:
         raise SystemExit(1)
 
@@ -88,9 +90,13 @@ def expire_content(settings: Settings, as_json: bool) -> None:
         if as_json:
             print_json({"tenant": tenant, "rows": dict(rows)})
         else:
-            click.echo(f"{tenant}: " + ", ".join(f"{table} {count:,}" for table, count in rows.items()))
+            click.echo(f"{tenant}: {_listed(rows)}")
     if not removed:
         click.echo("Nothing is past its retention.", err=True)
+
+
+def _listed(rows: dict[str, int]) -> str:
+    return ", ".join(f"{table} {count:,}" for table, count in rows.items())
 
 
 def _also_on_record(store: Store, tenant: Tenant, who: tuple[str, str]) -> Iterator[str]:

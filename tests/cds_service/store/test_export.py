@@ -47,6 +47,9 @@ def test_an_export_can_be_narrowed_names_nobody_erased_and_goes_on_past_damage(s
     assert kinds("--ehr", "local", "--after", 2) == ["view", "run"]
     assert kinds("--since", (NOW + timedelta(days=1)).date()) == kinds("--patient", "p2") == ["run"]
     assert kinds("--until", NOW.isoformat()) == []
+    assert kinds("--patient", "Patient/p2") == ["run"]
+    for unset in (["--patient", ""], ["--ehr", "local", "--patient", ""], ["--ehr", ""]):
+        assert events(*unset, code=2) == []
 
     chartside("audit", "erase", "--patient", "p1", "--yes", "--reference", "request 7")
     *gone, erasure = events("--patient", "p1")

@@ -126,8 +126,14 @@ def test_erasure_asks_first_and_names_what_it_leaves(store, settings):
     assert held(store, "p1")
     assert str(cohort) in chartside("audit", "erase", "--patient", "Patient/p1", "--yes").stdout
     assert cohort.exists()
-    chartside("audit", "erase", "--patient", "p1", "--yes", "--with-files")
+    assert "Nothing is held" in chartside("audit", "erase", "--patient", "p1", "--yes", "--with-files").stdout
     assert not cohort.exists()
+
+
+@pytest.mark.parametrize("reference", ["p1", "for Patient/p1.", "id=p1, by letter"])
+def test_a_reference_that_is_kept_for_good_may_not_hold_the_patients_id(reference):
+    refused = chartside("audit", "erase", "--patient", "p1", "--reference", reference, code=2)
+    assert "without the patient's id" in refused.stderr
 
 
 def test_retention_is_each_tenants_own_and_removes_all_that_is_older(store, monkeypatch):
