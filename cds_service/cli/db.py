@@ -12,7 +12,7 @@ from cds_service.settings import Settings
 from cds_service.store import Store, migrate
 from cds_service.store.database import Database
 from cds_service.store.files import back_up, empty_log, rewrite
-from cds_service.store.rotation import begin_rotation, reseal, retire_key_file
+from cds_service.store.rotation import begin_rotation, is_unfinished, reseal, retire_key_file
 
 
 @click.group("db")
@@ -77,6 +77,8 @@ def backup(settings: Settings, path: Path) -> None:
         except OSError as error:
             raise click.ClickException(f"{path} cannot be written: {error.strerror}.") from None
         click.echo(f"Wrote {path}. Only record key {store.key.number} opens it, so keep that key, elsewhere.")
+        if is_unfinished(settings, store.key):
+            click.echo("A rotation is unfinished, so keep both the record key and the next one.", err=True)
 
 
 @contextmanager

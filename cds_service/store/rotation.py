@@ -19,7 +19,7 @@ from cds_service.store.formats import Unreadable
 from cds_service.store.keys import RecordKey, key_files, key_number_in, read_or_create
 from cds_service.store.sealing import ALL_SEALED, FORMAT, Sealed
 
-__all__ = ["Resealed", "begin_rotation", "reseal", "retire_key_file"]
+__all__ = ["Resealed", "begin_rotation", "is_unfinished", "reseal", "retire_key_file"]
 
 _PAGE = 100
 _PAUSE_SECONDS = 0.02
@@ -46,7 +46,7 @@ def begin_rotation(
             "record_key is a setting here, so give every process the new key as next_record_key."
         )
     else:
-        secret = read_or_create(key_files(settings)[1])
+        secret = _next_from_file(settings)
     if settings.record_key and secret == settings.record_key.get_secret_value().strip():
         raise BadSetting("next_record_key is the same as record_key. Make a new one: openssl rand -hex 32")
     with database.writing() as connection:
@@ -62,15 +62,43 @@ def begin_rotation(
 
 
 def retire_key_file(settings: Settings, key: RecordKey) -> Path | None:
-    """Give the next key's file the record key's name, and return where the old key now is."""
+    """Give the next key's file the record key's name, and return where the old key now is.
+
+    Raises BadSetting.
+    """
     current, following = key_files(settings)
     if settings.record_key or settings.next_record_key:
         return None
     retired = current.with_name(f"{current.name}.retired-{key.number - 1}")
-    with suppress(FileExistsError, FileNotFoundError):
-        os.link(current, retired)
-    following.replace(current)
+    try:
+        if current.exists():
+            # The name may be taken by the key of another database, or of one since restored over.
+            while retired.exists() and retired.read_bytes() != current.read_bytes():
+                retired = retired.with_name(f"{retired.name}+")
+            with suppress(FileExistsError):
+                os.link(current, retired)
+        following.replace(current)
+    except OSError as error:
+        raise BadSetting(
+            f"{following} is now the record key, but cannot take the place of {current}: {error.strerror}. "
+            "Keep the old key for earlier backups, and put the new one there yourself."
+        ) from None
     return retired
+
+
+def is_unfinished(settings: Settings, key: RecordKey) -> bool:
+    """Whether a rotation is under way, or was interrupted."""
+    return 0 < key.ring.oldest < key.number or (not settings.record_key and key_files(settings)[1].exists())
+
+
+def _next_from_file(settings: Settings) -> str:
+    """Only its maker can read a key's file, so one made with sudo would lock the service out."""
+    current, following = key_files(settings)
+    if current.exists() and (owner := current.stat().st_uid) not in (0, os.geteuid()):
+        raise BadSetting(
+            f"Run this as the owner of {current} (uid {owner}), who must be able to read the new key."
+        )
+    return read_or_create(following)
 
 
 def reseal(database: Database, key: RecordKey) -> Resealed:

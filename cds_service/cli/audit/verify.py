@@ -18,6 +18,7 @@ from cds_service.store import Store
 from cds_service.store.checkpoints import Checkpoint
 from cds_service.store.database import CHECK_PLACE
 from cds_service.store.formats import Unreadable
+from cds_service.store.rotation import is_unfinished
 from cds_service.store.verify import Verified, verify
 
 
@@ -43,9 +44,9 @@ def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
                 click.echo("\n".join(_lines(report)))
         if not reports:
             raise click.ClickException(f"There is no entry to verify in {store.database.name}. {CHECK_PLACE}")
-        if (oldest := store.key.ring.oldest) == 0:
+        if store.key.ring.oldest == 0:
             click.echo("Content from before encryption may be left. Run: chartside db encrypt", err=True)
-        elif oldest < store.key.number:
+        elif is_unfinished(settings, store.key):
             click.echo("A rotation of the key is unfinished. Run: chartside db rotate-key", err=True)
     if not path:
         click.echo("With no --checkpoint, a roll-back to an earlier state would not show.", err=True)

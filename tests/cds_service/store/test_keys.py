@@ -1,5 +1,6 @@
 """Encryption at rest, rotation of the key, and backups."""
 
+import os
 import shutil
 import subprocess
 from contextlib import closing
@@ -74,6 +75,8 @@ def test_an_interrupted_rotation_resumes_while_the_service_runs_on(store, settin
     store.jobs.note_progress(fill(store, "p2")[1], 2, "more", NOW)
     assert_whole(store, run, claim)
     assert "unfinished" in chartside("audit", "verify").stderr
+    if store.database.is_sqlite:
+        assert "the next one" in chartside("db", "backup", "backup").stderr
 
     assert "Going on with key 2" in chartside("db", "rotate-key").stdout
     assert key_numbers(store) == {2}
@@ -86,6 +89,23 @@ def test_an_interrupted_rotation_resumes_while_the_service_runs_on(store, settin
     chartside("audit", "verify", "--checkpoint", "kept")
     with pytest.raises(BadSetting, match="another record key"):
         Store.open(Settings(record_key=old_key))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_rotation_loses_no_key_to_a_name_that_is_taken(store, settings):
+    (settings.data_dir / "record.key.retired-1").write_text(OLD)
+    old_key = (settings.data_dir / "record.key").read_text()
+    chartside("db", "rotate-key")
+    assert {path.read_text() for path in settings.data_dir.glob("*.retired-*")} == {OLD, old_key}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_rotation_makes_no_key_that_the_service_could_not_read(store, settings, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(settings.data_dir / "record.key", 1000, -1)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert "as the owner" in chartside("db", "rotate-key", code=2).stderr
+    assert [path.name for path in settings.data_dir.iterdir()] == ["record.key"]
 
 
 def test_a_retired_key_writes_nothing_and_forges_nothing(store, settings, monkeypatch):
