@@ -5,9 +5,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from sqlalchemy import text
+from sqlalchemy import cast, func, select, text
+from sqlalchemy.dialects.postgresql import REGCLASS
 
-from cds_service.store.database import Database
+from cds_service.store.database import Database, StoreUnavailable
 from cds_service.store.schema import metadata
 
 __all__ = ["back_up", "empty_log", "rewrite"]
@@ -36,8 +37,15 @@ def empty_log(database: Database) -> bool:
 def rewrite(database: Database) -> bool:
     """Build the files anew, without any old version of a row. Writers wait meanwhile. As `empty_log`."""
     with database.reading() as connection:
-        tables = ", ".join(metadata.tables)
-        connection.exec_driver_sql("VACUUM" if database.is_sqlite else f"VACUUM FULL {tables}")
+        if database.is_sqlite:
+            connection.exec_driver_sql("VACUUM")
+        else:
+            files = select(*(func.pg_relation_filenode(cast(name, REGCLASS)) for name in metadata.tables))
+            before = connection.execute(files).one()
+            connection.exec_driver_sql(f"VACUUM FULL {', '.join(metadata.tables)}")
+            # It passes over the tables of other users, and yet succeeds.
+            if set(before) & set(connection.execute(files).one()):
+                raise StoreUnavailable(f"Only the owner of the tables in {database.name} can rewrite them.")
     return empty_log(database)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from cds_service.hooks.feedback import Feedback
 from cds_service.settings import Settings
-from cds_service.store import removal, schema
+from cds_service.store import Store, removal, schema
 from cds_service.store.removal import AGE_OF, ERASABLE, GOES_WITH, erase, expire_all
 from cds_service.store.sealing import ALL_SEALED
 from cds_service.store.verify import verify
@@ -134,6 +134,15 @@ def test_erasure_asks_first_and_names_what_it_leaves(store, settings):
 def test_a_reference_that_is_kept_for_good_may_not_hold_the_patients_id(reference):
     refused = chartside("audit", "erase", "--patient", "p1", "--reference", reference, code=2)
     assert "without the patient's id" in refused.stderr
+
+
+@pytest.mark.server
+def test_compacting_as_a_user_whom_postgresql_ignores_is_a_failure(postgres_url, monkeypatch):
+    monkeypatch.setenv("CHARTSIDE_DATABASE_URL", postgres_url)
+    chartside("db", "upgrade")
+    Store.open(Settings()).close()
+    monkeypatch.setenv("CHARTSIDE_DATABASE_URL", f"{postgres_url}?options=-crole%3Dpg_read_all_data")
+    assert "Only the owner" in chartside("db", "compact", code=1).stderr
 
 
 def test_retention_is_each_tenants_own_and_removes_all_that_is_older(store, monkeypatch):
