@@ -66,16 +66,25 @@ _DAMAGED = _Known({"content": "unreadable"})
 
 
 def export(store: Store, tenant: str, selection: Selection) -> Iterator[tuple[list[Resource], bool]]:
-    """For each entry in order: its resources, and whether its content, if it has any, could be read."""
+    """For each entry in order: its resources, and whether its content, if it has any, could be read.
+
+    Raises Unreadable at an entry that is itself malformed.
+    """
     with store.database.reading() as connection:
         last = connection.scalar(select(chains.c.sequence).filter_by(tenant=tenant)) or 0
-        for page in pages(connection, tenant, last, selection.after):
-            for entry in filter(selection.holds, page):
-                try:
-                    resources, whole = _resources(entry, _known(store, connection, entry)), True
-                except (Unreadable, ValueError):
-                    resources, whole = _resources(entry, _DAMAGED), False
-                yield resources, whole
+        try:
+            for page in pages(connection, tenant, last, selection.after):
+                for entry in filter(selection.holds, page):
+                    yield _exported(store, connection, entry)
+        except (ValueError, TypeError):
+            raise Unreadable(f"An entry of {tenant} is malformed, so the export stops before it.") from None
+
+
+def _exported(store: Store, connection: Connection, entry: Entry) -> tuple[list[Resource], bool]:
+    try:
+        return _resources(entry, _known(store, connection, entry)), True
+    except (Unreadable, ValueError):
+        return _resources(entry, _DAMAGED), False
 
 
 def _known(store: Store, connection: Connection, entry: Entry) -> _Known:

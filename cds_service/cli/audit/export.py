@@ -11,6 +11,7 @@ from cds_service.cli.options import pass_settings
 from cds_service.cli.printing import print_json
 from cds_service.settings import Settings
 from cds_service.store.entries import tenants
+from cds_service.store.formats import Unreadable
 from cds_service.tenants import load_tenant
 from fhir_adapter.times import BadDate, parse_time
 
@@ -62,10 +63,13 @@ def export_fhir(
             if who := whose(tenant, patient, fhir_server):
                 selection = selection._replace(patient_key=store.key.patient(tenant.name, *who))
         for name in names:
-            for resources, whole in export(store, name, selection):
-                entries, damaged = entries + 1, damaged + (not whole)
-                for resource in resources:
-                    print_json(resource)
+            try:
+                for resources, whole in export(store, name, selection):
+                    entries, damaged = entries + 1, damaged + (not whole)
+                    for resource in resources:
+                        print_json(resource)
+            except Unreadable as error:
+                raise click.ClickException(f"{error} Run: chartside audit verify") from None
     click.echo(f"Entries exported: {entries:,}.", err=True)
     if damaged:
         raise click.ClickException(

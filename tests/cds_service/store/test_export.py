@@ -59,3 +59,9 @@ def test_an_export_can_be_narrowed_names_nobody_erased_and_goes_on_past_damage(s
 
     change(store, "UPDATE run_contents SET format = 1 WHERE run_id = :id", id=damaged.id)
     assert [detail(event).get("content") for event in events(code=1)][3:] == ["unreadable", None, None, None]
+
+
+def test_a_malformed_entry_stops_an_export_with_advice(store):
+    saved(store)
+    change(store, "UPDATE run_headers SET versions = 'rubbish'")
+    assert "audit verify" in chartside("audit", "export", code=1).stderr
