@@ -12,7 +12,7 @@ from agents.core.errors import BadSetting
 from cds_service.assessment import Caller
 from cds_service.store.chain import Chains, End, Extension
 from cds_service.store.database import Database
-from cds_service.store.formats import Unreadable
+from cds_service.store.formats import Unreadable, Whose
 from cds_service.store.keys import RecordKey
 from cds_service.store.runs import link_rows
 from cds_service.store.schema import (
@@ -30,15 +30,6 @@ from cds_service.store.sealing import CONTENT, SNAPSHOT
 from fhir_adapter.times import format_time
 
 __all__ = ["adopt"]
-
-
-class _Patient(Struct):
-    id: str
-    linked_ids: tuple[str, ...] = ()
-
-
-class _Whose(Struct):
-    patient: _Patient
 
 
 class _Asker(Struct):
@@ -85,7 +76,7 @@ def _note_links(connection: Connection, database: Database, key: RecordKey) -> N
         whose = {"tenant": tenant, "patient_key": patient_key}
         chart = connection.execute(select(snapshots).filter_by(**whose, digest=digest)).mappings().one()
         with suppress(Unreadable):  # `audit verify` reports it
-            if (patient := SNAPSHOT.decode(key, chart, _Whose).patient).linked_ids:
+            if (patient := SNAPSHOT.decode(key, chart, Whose).patient).linked_ids:
                 for run in (
                     connection.execute(select(run_contents).filter_by(**whose).limit(1)).mappings().all()
                 ):

@@ -62,6 +62,17 @@ class JobInput(Struct):
     request: Request = Request()
 
 
+class _Ids(Struct):
+    id: str
+    linked_ids: tuple[str, ...] = ()
+
+
+class Whose(Struct):
+    """A snapshot, read no further than its patient's ids."""
+
+    patient: _Ids
+
+
 def encode_snapshot(chart: Chart) -> bytes:
     """Without the as-of time, so that an unchanged chart is the same bytes from one run to the next."""
     return msgspec.msgpack.encode(replace(chart, as_of=_NO_TIME, live=False))

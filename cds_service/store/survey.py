@@ -14,7 +14,7 @@ from agents.core.finding import Finding
 from cds_service.assessment import Caller
 from cds_service.hooks.policy import Withheld
 from cds_service.store.cards import WITH_ANSWERS, read_cards
-from cds_service.store.formats import Unreadable, unpack
+from cds_service.store.formats import Unreadable, Whose, unpack
 from cds_service.store.keys import RecordKey
 from cds_service.store.runs import checked_content, checked_snapshot
 from cds_service.store.schema import cards, chains, run_contents, run_headers, snapshots
@@ -84,14 +84,6 @@ class CardRow(NamedTuple):
     reason: Code | None
 
 
-class _Patient(Struct):
-    id: str
-
-
-class _Whose(Struct):
-    patient: _Patient
-
-
 def tenants_with_runs(connection: Connection) -> list[str]:
     has_runs = exists().where(_HEADER.tenant == chains.c.tenant)
     return list(connection.scalars(select(chains.c.tenant).where(has_runs).order_by(chains.c.tenant)))
@@ -131,7 +123,7 @@ class Survey:
     def patient_id(self, patient_key: str) -> str | None:
         row = self._connection.execute(_SNAPSHOTS.limit(1), self._whose(patient_key)).first()
         try:
-            return SNAPSHOT.decode(self._key, row._mapping, _Whose).patient.id if row else None
+            return SNAPSHOT.decode(self._key, row._mapping, Whose).patient.id if row else None
         except Unreadable:
             return None
 
