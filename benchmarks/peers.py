@@ -8,10 +8,12 @@ HealthChain pins an older fhir.resources, so this file runs in its environment, 
 import sys
 from typing import Any
 
+KEYS = ("vitals", "labs", "assessments")
+
 
 def counted(prefetch: dict[str, Any]) -> dict[str, Any]:
     """A card whose summary is the count, so that a failed request cannot pass for a quick one."""
-    bundles = (prefetch["vitals"], prefetch["labs"])
+    bundles = [prefetch[key] for key in KEYS]
     count = sum(len(bundle["entry"] if isinstance(bundle, dict) else bundle.entry) for bundle in bundles)
     return {"summary": str(count), "indicator": "info", "source": {"label": "count"}}
 
@@ -49,7 +51,7 @@ def healthchain(port: int) -> None:
         if request.context.userId != "Practitioner/typed":
             return CDSResponse(cards=[counted(request.prefetch)])
         resources = adapter.parse(request).fhir.prefetch_resources
-        if any(isinstance(resources[key], dict) for key in ("vitals", "labs")):
+        if any(isinstance(resources[key], dict) for key in KEYS):
             raise ValueError("The adapter gave up on a Bundle.")
         return CDSResponse(cards=[counted(resources)])
 

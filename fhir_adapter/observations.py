@@ -12,7 +12,7 @@ from fhir_adapter.reading import Reading, Unusable, status_of
 from fhir_adapter.scales import Scale, given_specimen, scale_of
 from fhir_adapter.specimens import Specimen, Specimens
 from fhir_adapter.timeline import Measurement, Observation, SetAside
-from fhir_adapter.times import EARLIEST, BadDate, Span
+from fhir_adapter.times import EARLIEST, Span, parse_time, zoned_instant
 from fhir_adapter.values import Flags, Number, Part, has_value, number_in_words, number_of
 
 __all__ = ["ObservationReader", "categories_of", "collection_time"]
@@ -50,11 +50,10 @@ class ObservationReader:
         span = self._visible.get(resource.effective_date_time) or self._collected(resource)
         if resource.effective_period:
             self._reading.begun(resource.effective_period.end)
-        if resource.issued and resource.issued not in self._visible:
-            try:
-                self._reading.require_issued(resource.issued)
-            except BadDate:
-                self._reading.note_unread(source, "issued")
+        if (issued := resource.issued) and issued not in self._visible:
+            reading = self._reading
+            if not (moment := zoned_instant(issued)) or moment > reading.issued_by:
+                reading.require_issued(reading.optional_date(source, "issued", issued))
         if not resource.component or status == "registered" or not self._is_panel(resource):
             self._read_part(source, resource, resource, span, status)
         for component in resource.component:
@@ -70,7 +69,7 @@ class ObservationReader:
     def _collected(self, resource: fhir.Observation) -> Span | None:
         if not (text := resource.effective_date_time or collection_time(resource)):
             return None
-        span = self._reading.span(text)
+        span = parse_time(text, self._reading.zone)
         if span.first > self._reading.horizon:
             raise Unusable("future", "It is dated after the as-of time.", span.first)
         if span.first in _UNKNOWN_TIMES or text.startswith("1970-01-01"):
@@ -102,9 +101,13 @@ class ObservationReader:
         """Much of a hook's time is spent here, so a result like an earlier one takes a single look-up."""
         described = resource.specimen or resource.note or part.interpretation
         specimen = self._specimens.of(resource, part.interpretation) if described else None
-        number = None
+        quantity, encounter = part.value_quantity, resource.encounter
+        number: Number | None = None
         try:
-            number = number_of(part)
+            if quantity and type(quantity.value) is float and not quantity.comparator:
+                number = quantity.value, None, quantity.code or "", quantity.unit or ""
+            else:
+                number = number_of(part)
             scale = number and self._scales.get((part.code, number[2], number[3], specimen, status))
             if not (number and scale):
                 if status == "registered" or (meaning := self._meaning(part.code)) is None:
@@ -133,7 +136,7 @@ class ObservationReader:
             scale.unit,
             scale.tags,
             span.precision,
-            self._reading.reference(resource.encounter),
+            self._reading.sources[encounter.reference] if encounter else None,
             self._flags.of(part, number) if part.interpretation or part.reference_range else None,
             self._reading.references(resource.based_on) if resource.based_on else (),
         )

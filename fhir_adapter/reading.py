@@ -24,6 +24,16 @@ class Unusable(Exception):
         self.time = time
 
 
+class _Sources(dict[str | None, str | None]):
+    """What each reference points to, as "Type/id"."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def __missing__(self, reference: str | None) -> str | None:
+        return self.setdefault(reference, self._records.source_of(reference) if reference else None)
+
+
 @dataclass
 class Reading:
     records: Records
@@ -36,7 +46,10 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     _coded: dict[object, Coded] = field(default_factory=dict)
     _spans: dict[str, Span] = field(default_factory=dict)
-    _references: dict[str, str] = field(default_factory=dict)
+    sources: _Sources = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sources = _Sources(self.records)
 
     @property
     def live(self) -> bool:
@@ -90,11 +103,7 @@ class Reading:
             raise Unusable("future", "It was issued after the as-of time.", self.span(text).first)
 
     def reference(self, reference: fhir.Reference | None) -> str | None:
-        if reference is None or not (text := reference.reference):
-            return None
-        if (source := self._references.get(text)) is None:
-            source = self._references[text] = self.records.source_of(text)
-        return source
+        return self.sources[reference.reference] if reference else None
 
     def references(self, references: tuple[fhir.Reference, ...]) -> tuple[str, ...]:
         return tuple(source for r in references if (source := self.reference(r)))

@@ -56,6 +56,14 @@ class Records:
     warnings: list[str] = field(default_factory=list)
     count: int = 0
     _full_urls: dict[str, str] = field(default_factory=dict)
+    _besides_observations: dict[str, list[fhir.Resource]] = field(init=False)
+    """The few that `of_type` usually has to look through."""
+
+    def __post_init__(self) -> None:
+        kept = self.versions.items()
+        self._besides_observations = {
+            s: copies for s, copies in kept if type(copies[0]) is not fhir.Observation
+        }
 
     def read(self, json: Json, full_url: str | None = None) -> list[fhir.Resource]:
         """Add a resource, or all that a Bundle holds, and return what was read.
@@ -74,9 +82,9 @@ class Records:
 
     def of_type(self, view: type[R]) -> Iterator[tuple[str, R]]:
         """Each resource of one type, in its newest version, with its source reference."""
-        views = {each for each in _PREFIXES if issubclass(each, view)}  # isinstance is slow on Structs
-        for source, copies in self.versions.items():
-            if type(copies[0]) in views:
+        among = self.versions if issubclass(fhir.Observation, view) else self._besides_observations
+        for source, copies in among.items():
+            if isinstance(copies[0], view):
                 yield source, cast(R, current_version(copies))
 
     def source_of(self, reference: str) -> str:
@@ -122,6 +130,8 @@ class Records:
                     resource.id = _stand_in_id(resource, full_url)
                 source = prefix + resource.id
                 versions.setdefault(source, []).append(resource)
+                if type(resource) is not fhir.Observation:
+                    self._besides_observations[source] = versions[source]
                 if full_url:
                     self._full_urls[full_url] = source
                 found.append(resource)

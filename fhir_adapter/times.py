@@ -33,6 +33,9 @@ class BadDate(ValueError):
 
 def parse_time(text: str, zone: tzinfo = UTC) -> Span:
     """Read a FHIR date, dateTime or instant. One with no offset is in `zone`."""
+    if moment := zoned_instant(text):
+        moment = moment.astimezone(UTC)
+        return Span(moment, moment, "time")
     text = text.strip()
     try:
         if partial := "T" not in text and _PARTIAL.fullmatch(text):
@@ -45,9 +48,17 @@ def parse_time(text: str, zone: tzinfo = UTC) -> Span:
         raise BadDate from None
     if len(text) <= 10:  # the compact form of a day, 20260301
         return parse_time(moment.date().isoformat(), zone)
-    if moment.tzinfo is not UTC or moment.year not in _ORDINARY_YEARS:
-        moment = _in_utc(moment, zone)
+    moment = _in_utc(moment, zone)
     return Span(moment, moment, "time")
+
+
+def zoned_instant(text: str) -> datetime | None:
+    """A quick reading of the usual form, a recent instant with its offset. None for any other text."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return moment if moment.tzinfo and 1970 < moment.year < 3000 else None
 
 
 def format_time(instant: datetime) -> str:

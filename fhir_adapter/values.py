@@ -44,8 +44,6 @@ def has_value(part: Part) -> bool:
 def number_of(part: Part) -> Number | None:
     """A value that was given as a number. Raises Unusable if it cannot be one."""
     quantity = part.value_quantity or _as_quantity(part)
-    if quantity and type(value := quantity.value) is float and not quantity.comparator:
-        return value, None, quantity.code or "", quantity.unit or ""
     if quantity is None or quantity.value is None:
         return None if part.value_integer is None else (part.value_integer, None, "", "")
     value, comparator, text = quantity.value, None, quantity.unit or ""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from agents.core.finding import Evidence, Probability
 from fhir_adapter.chart import Chart
@@ -45,11 +46,14 @@ def quantity(result: Measurement) -> str:
     return _SIGNS[result.comparator] + in_unit_of(result, result.value, exact=True)
 
 
+_ucum = lru_cache(256)(to_ucum)
+
+
 def in_unit_of(result: Measurement, value: float, *, exact: bool = False) -> str:
     """A canonical value, such as a limit, in the unit that `result` was reported in."""
     concept = CONCEPTS[result.concept]
     convert = conversion(concept, result.reported_unit)
-    ucum = to_ucum(result.reported_unit)
+    ucum = _ucum(result.reported_unit)
     # The reported number is of no use to a reader if more than its unit sets it apart from the canonical one.
     faithful = convert and abs(result.reported * convert.factor + convert.offset - result.value) < 1e-6
     if ucum == "1" and concept.name != "haematocrit":  # the one percentage that is read as a fraction

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 
 from agents.knowledge.text.phrases import fold
@@ -138,7 +138,7 @@ def _stems(text: str, without: frozenset[str] = _VAGUE) -> frozenset[str]:
     return frozenset(_stem(word) for word in words if word not in without)
 
 
-@cache
+@lru_cache(1 << 16)
 def _stem(word: str) -> str:
     """A long prefix, so that hyperkalaemia and hypertension stay apart."""
     return fold(word)[:8].removesuffix("s")

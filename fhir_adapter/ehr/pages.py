@@ -31,7 +31,7 @@ class Page(NamedTuple):
 
 def page_of(bundle: fhir.Bundle, found: list[fhir.Resource], label: str, records: Records) -> Page:
     """Judge a Bundle whose resources are `found`. Its OperationOutcomes go to the records' warnings."""
-    extras = [r for r in found if not isinstance(r, fhir.Clinical)]
+    extras = [r for r in found if type(r) is not fhir.Observation and not isinstance(r, fhir.Clinical)]
     outcomes = [r for r in extras if isinstance(r, fhir.OperationOutcome)]
     return Page(
         len(bundle.entry) - sum(isinstance(r, _INCLUDED) for r in extras),
