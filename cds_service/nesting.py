@@ -49,7 +49,8 @@ def _outside(quotes: Bits) -> Bits:
     for shift in (1, 2, 4, 8, 16, 32):
         inside ^= inside << shift
     begins_inside = np.bitwise_xor.accumulate(odd) ^ odd
-    return inside ^ (begins_inside.astype(np.uint64) - 1)
+    outside: Bits = inside ^ (begins_inside.astype(np.uint64) - 1)
+    return outside
 
 
 def _bytewise(words: Bits) -> NDArray[np.int8]:

@@ -67,7 +67,7 @@ def abnormalities(grid: Grid, patient: str) -> list[Abnormality]:
     """`patient` is the source to cite for age."""
     excess = grid.values - np.minimum(np.maximum(grid.values, _LOW), _HIGH)
     excess[np.isnan(excess)] = 0
-    typical, abnormal = np.where(excess, _TYPICAL, grid.values), excess.any(axis=1).tolist()
+    typical, abnormal = np.where(excess, _TYPICAL, grid.values), np.count_nonzero(excess, axis=1).tolist()
     found = []
     for group in _GROUPS:
         if rows := {ROW[name]: typical[ROW[name]] for name in group if abnormal[ROW[name]]}:

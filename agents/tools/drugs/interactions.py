@@ -136,11 +136,11 @@ def duplicates(case: Case) -> Iterator[Hazard]:
     judged, taken = (
         [(d, n) for d in ds for n in d.names if orders[n] > 1] for ds in (case.judged, case.taken)
     )
-    for (drug, name), (other, others_name) in _pairs(case, judged, taken):
-        twice = name == others_name and other is not drug
-        if twice and ((drug.systemic and other.systemic) or drug.route == other.route):
-            summary, severity = f"{capital(name)} is in two orders", _twice(case, drug, other, name)
-            yield _duplicate(case, (drug, name), (other, name), summary, severity)
+    for (drug, name), (twin, twins_name) in _pairs(case, judged, taken):
+        twice = name == twins_name and twin is not drug
+        if twice and ((drug.systemic and twin.systemic) or drug.route == twin.route):
+            summary, severity = f"{capital(name)} is in two orders", _twice(case, drug, twin, name)
+            yield _duplicate(case, (drug, name), (twin, name), summary, severity)
 
 
 def _twice(case: Case, drug: Drug, other: Drug, name: str) -> Severity:
