@@ -78,7 +78,6 @@ def _serve(port: int, page_size: int, folder: Path) -> Iterator[tuple[str, subpr
         # A short life on few cores: the quick compiler and the simplest collector.
         "-XX:TieredStopAtLevel=1",
         "-XX:+UseSerialGC",
-        "-XX:-BytecodeVerificationRemote",
         "-Xms1g",
         "-Xmx2g",
         "-Duser.timezone=UTC",
