@@ -36,7 +36,19 @@ def on_onnx_runtime(features: nn.Module, side: int) -> Callable[[Floats], Floats
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return lambda image: session.run(None, {"image": image})[0]
+    # Subnormal numbers are slow, so they are flushed to zero. The runtime leaves that mode on in the thread
+    # that made the session, where it would change everyone else's arithmetic.
+    torch.set_flush_denormal(False)
+
+    def run(image: Floats) -> Floats:
+        torch.set_flush_denormal(True)
+        try:
+            maps: Floats = session.run(None, {"image": image})[0]
+        finally:
+            torch.set_flush_denormal(False)
+        return maps
+
+    return run
 
 
 class _Graph:

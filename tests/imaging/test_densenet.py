@@ -3,6 +3,7 @@ import io
 import os
 import pickle
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -211,3 +212,8 @@ def test_with_downloading_off_no_request_is_made(server, tmp_path):
     with pytest.raises(BackendUnavailable, match="missing"):
         load_backend("torchxrayvision", tmp_path, url=server.url, download=False)
     assert server.requests == 0
+
+
+def test_reading_a_chest_leaves_the_threads_arithmetic_as_it_was(backend):
+    read_chest(dicom(stored(drawn_chest(224))), backend)
+    assert sys.float_info.min / 2 > 0

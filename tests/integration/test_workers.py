@@ -25,7 +25,8 @@ from tests.service import PUBLIC_URL, REVIEW, Client, about, hook, ids
 
 pytestmark = [pytest.mark.server, pytest.mark.imaging]
 
-QUICK = {"lease_seconds": 3, "retry_seconds": 0.1, "max_attempts": 5}
+QUICK = {"retry_seconds": 0.1, "max_attempts": 5}
+"""With the usual lease: on a busy machine, importing torch can hold the heartbeat up for seconds."""
 
 
 @pytest.fixture(scope="module")

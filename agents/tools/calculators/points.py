@@ -43,7 +43,7 @@ def banded(label: str, value: float | None, lowest: float, *bands: tuple[float, 
 
 def over(limit: float) -> float:
     """The start of a band that leaves out `limit` itself."""
-    # The float after 0 is subnormal, and equals 0 once a native library has set the processor to flush those.
+    # The float after 0 is subnormal, and equals 0 if a native library has set the processor to flush those.
     return math.nextafter(limit, math.inf) if limit else sys.float_info.min
 
 
