@@ -5,13 +5,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import httpx
-
-from cds_service.addresses import is_loopback_url
 from cds_service.settings import Ehr
+from cds_service.small_fetch import FetchFailed, small_fetch
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +20,8 @@ RETRY_SECONDS = 10
 """Between readings that an unknown key id or a failure brings on, so that callers cannot flood the EHR."""
 
 _TIMEOUT_SECONDS = 1.5
-_MAX_BYTES = 1 << 20
 
 Jwk = dict[str, Any]
-
-_trust = cache(httpx.create_ssl_context)
-"""Reading the trusted certificates takes longer than a call does."""
 
 
 class KeysUnavailable(Exception):
@@ -67,8 +60,8 @@ class KeySet:
             keys = [key for key in json.loads(content)["keys"] if key.get("use", "sig") == "sig"]
         except OSError as error:
             raise KeysUnavailable(f"{self._ehr.jwks_file}: {error.strerror}") from None
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise KeysUnavailable(f"{self._ehr.jwks_url}: {type(error).__name__}") from None
+        except FetchFailed as error:
+            raise KeysUnavailable(str(error)) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise KeysUnavailable('it is not a JSON Web Key Set, {"keys": [...]}') from None
         return keys
@@ -95,24 +88,7 @@ class KeySet:
             log.error("The keys of %s cannot be read: %s", self._ehr.name, error)
 
     def _download(self) -> bytes:
-        url = self._ehr.jwks_url or ""
-        trust, give_up = _trust(), time.monotonic() + _TIMEOUT_SECONDS
-        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
-        with httpx.stream(
-            "GET",
-            url,
-            headers=headers,
-            timeout=_TIMEOUT_SECONDS,
-            verify=trust,
-            trust_env=not is_loopback_url(url),
-        ) as response:
-            if response.status_code != 200:
-                raise KeysUnavailable(f"{url} answered {response.status_code}")
-            if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", "gzip"):
-                raise KeysUnavailable(f"{url} is compressed, and not with gzip alone")
-            content = b""
-            for chunk in response.iter_bytes():
-                content += chunk
-                if len(content) > _MAX_BYTES or time.monotonic() > give_up:
-                    raise KeysUnavailable(f"{url} is too large or too slow")
-            return content
+        status, content = small_fetch("GET", self._ehr.jwks_url or "", _TIMEOUT_SECONDS)
+        if status != 200:
+            raise KeysUnavailable(f"{self._ehr.jwks_url} answered {status}")
+        return content

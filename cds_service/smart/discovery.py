@@ -1,15 +1,14 @@
 """What an EHR publishes about its authorisation server."""
 
 import time
-from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
-import httpx
 import msgspec
 from msgspec import Struct
 
 from cds_service.addresses import is_loopback_url
+from cds_service.small_fetch import FetchFailed, small_fetch
 from cds_service.smart import stops
 from cds_service.tenants import Tenant
 
@@ -17,11 +16,7 @@ T = TypeVar("T")
 
 _FRESH_SECONDS = 600
 _TIMEOUT_SECONDS = 10
-_MAX_BYTES = 1 << 20
 _MAX_KEPT = 256
-
-_trust = cache(httpx.create_ssl_context)
-"""Reading the trusted certificates takes longer than a call does."""
 
 
 class Configuration(Struct, frozen=True):
@@ -89,24 +84,7 @@ def decode(body: bytes, shape: type[T], url: str) -> T:
 
 def call(method: str, url: str, **options: Any) -> tuple[int, bytes]:
     """The status and the body. A redirect is not followed. Raises Stop."""
-    give_up, body = time.monotonic() + _TIMEOUT_SECONDS, b""
-    headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
     try:
-        with httpx.stream(
-            method,
-            url,
-            headers=headers,
-            timeout=_TIMEOUT_SECONDS,
-            verify=_trust(),
-            trust_env=not is_loopback_url(url),
-            **options,
-        ) as response:
-            if response.headers.get("Content-Encoding", "identity").lower() not in ("identity", "gzip"):
-                raise stops.ehr_failed(f"the answer of {url} is compressed, and not with gzip alone")
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _MAX_BYTES or time.monotonic() > give_up:
-                    raise stops.ehr_failed(f"the answer of {url} is too large or too slow")
-            return response.status_code, body
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise stops.ehr_failed(f"{url} did not answer: {type(error).__name__}") from None
+        return small_fetch(method, url, _TIMEOUT_SECONDS, **options)
+    except FetchFailed as error:
+        raise stops.ehr_failed(str(error)) from None
