@@ -59,13 +59,9 @@ def icu_risks(chart: Chart, model: IcuModel, admitted: datetime) -> IcuRisks:
             values[row] = typical
     ages = np.array([grid.age, *(candidate.age for candidate in candidates)], dtype=float)
     _, x = features(grids, ages, np.full(len(ages), grid.male))
-    predictor = model.predictor
-    expanded = predictor.basis.expand(x)
-    explained = {"icu-mortality": predictor.death, "long-stay": predictor.long_if_survives}
     risks = {}
-    for finding, estimates in predictor.predict(x[:1], expanded[:1]).items():
+    for finding, (estimates, log_odds) in model.predictor.explain(x, _DRIVER_MEMBERS).items():
         value, low, high = (min(max(round(float(e[0]), 4), 0.0001), 0.9999) for e in estimates)
-        log_odds = explained[finding].log_odds_of_variants(x, expanded, _DRIVER_MEMBERS).mean(axis=1)
         probability = Probability(value, low, high, model.records[finding].base_rate)
         risks[finding] = Risk(probability, main_drivers(candidates, log_odds))
     vitals = (grid.results["heart-rate"], grid.results["systolic"] or grid.results["mean-pressure"])

@@ -67,20 +67,37 @@ class Trees(msgspec.Struct, frozen=True):
     """A leaf's output, in millionths of a log odds."""
 
 
-class _Nodes(NamedTuple):
-    """All the roots, then all their children, and so on: each step of a walk reads one stretch of memory."""
+class _Walk(NamedTuple):
+    """Where each of some trees led, and the splits on the way, as depths by trees."""
 
-    feature: _Indices
+    leaves: _Indices
+    features: NDArray[np.int16]
+    thresholds: Array
+
+
+class _Nodes(NamedTuple):
+    """All the roots, then all their children, and so on: each step of a walk reads one stretch of memory.
+
+    Waiting for memory is most of a walk's time, so the numbers are as narrow as they can be.
+    """
+
+    feature: NDArray[np.int16]
     threshold: Array
-    left: _Indices
+    left: NDArray[np.int32]
     """A leaf leads to itself."""
     value: NDArray[np.int32]
+    depth: int
 
-    def below(self, node: _Indices, inputs: Array, offset: _Indices | None = None) -> _Indices:
-        """The child of each node. `offset` says where each one's stay begins in `inputs`."""
-        feature = self.feature[node] if offset is None else self.feature[node] + offset
-        child: _Indices = self.left[node] + (inputs[feature] > self.threshold[node])
-        return child
+    def walk(self, trees: _Indices, inputs: Array, offset: _Indices | None = None) -> _Walk:
+        """`offset` says, for each of the trees, where its stay begins in `inputs`."""
+        node, shape = trees, (self.depth, len(trees))
+        features, thresholds = np.empty(shape, np.int16), np.empty(shape)
+        for feature, threshold in zip(features, thresholds, strict=True):
+            self.feature.take(node, out=feature, mode="clip")  # which spares a check, and a copy
+            self.threshold.take(node, out=threshold, mode="clip")
+            right = inputs.take(feature if offset is None else feature + offset) > threshold
+            node = np.add(self.left.take(node, mode="clip"), right, dtype=np.intp)
+        return _Walk(node, features, thresholds)
 
 
 class Ensemble(msgspec.Struct, frozen=True, dict=True):
@@ -108,51 +125,41 @@ class Ensemble(msgspec.Struct, frozen=True, dict=True):
         place = np.zeros_like(left)
         place[order] = np.arange(len(order))
         return _Nodes(
-            np.array(trees.feature, dtype=np.intp)[order],
+            np.array(trees.feature, dtype=np.int16)[order],
             np.where(step == 0, np.inf, trees.threshold)[order],
-            place[left[order]],
+            place[left[order]].astype(np.int32),
             np.array(trees.value, dtype=np.int32)[order],
+            self.depth,
         )
 
     def scores(self, x: Array, expanded: Array) -> Array:
         """Uncalibrated log odds, stays by members."""
-        members, nodes = len(self.intercepts), self._nodes
+        members, nodes, roots = len(self.intercepts), self._nodes, np.arange(len(self.trees.roots))
         total = self._additive_scores(expanded, members)
         for stay, inputs in enumerate(_inputs(x)):
-            leaves = self._path(inputs, len(self.trees.roots))[-1]
-            total[stay] += nodes.value[leaves].reshape(members, -1).sum(axis=1) / 1e6
+            total[stay] += (
+                nodes.value.take(nodes.walk(roots, inputs).leaves).reshape(members, -1).sum(axis=1) / 1e6
+            )
         return total
 
-    def scores_of_variants(self, x: Array, expanded: Array, members: int) -> Array:
-        """The first few members' `scores`, for stays that differ from the first in few features.
+    def scores_and_variants(self, x: Array, expanded: Array, few: int) -> tuple[Array, Array]:
+        """The first stay's `scores`, and those of the first few members for all the stays.
 
-        A tree is walked again only for a stay that would leave the first one's path through it.
+        It is for stays that differ from the first in few features: a tree is walked again only for one that
+        would leave the first one's path through it.
         """
-        nodes, inputs = self._nodes, _inputs(x)
-        members, each = min(members, len(self.intercepts)), len(self.trees.roots) // len(self.intercepts)
-        *path, leaves = self._path(inputs[0], members * each)
-        stay, tree = self._strays(inputs, path)
-        node, offset, flat = tree, stay * inputs.shape[1], inputs.ravel()
-        for _ in path:
-            node = nodes.below(node, flat, offset)
-        values = nodes.value[leaves]
-        changes = np.bincount(
-            stay * members + tree // each, nodes.value[node] - values[tree], len(x) * members
+        nodes, inputs, members = self._nodes, _inputs(x), len(self.intercepts)
+        few, each = min(few, members), len(self.trees.roots) // members
+        first = nodes.walk(np.arange(members * each), inputs[0])
+        values = nodes.value.take(first.leaves)
+        sums = values.reshape(members, each).sum(axis=1)
+        stay, tree = _strays(inputs, first, few * each)
+        strayed = nodes.value.take(nodes.walk(tree, inputs.ravel(), stay * inputs.shape[1]).leaves)
+        changes = np.bincount(stay * few + tree // each, strayed - values.take(tree), len(x) * few)
+        return (
+            self._additive_scores(expanded[:1], members) + sums / 1e6,
+            self._additive_scores(expanded, few) + (sums[:few] + changes.reshape(len(x), few)) / 1e6,
         )
-        sums: Array = values.reshape(members, each).sum(axis=1) + changes.reshape(len(x), members)
-        return self._additive_scores(expanded, members) + sums / 1e6
-
-    def _strays(self, inputs: Array, path: list[_Indices]) -> tuple[_Indices, _Indices]:
-        """Each stay and tree in which the stay leaves the first one's path."""
-        splits, trees = np.concatenate(path), len(path[0])
-        feature, threshold = self._nodes.feature[splits], self._nodes.threshold[splits]
-        least, most = inputs.min(axis=0)[feature], inputs.max(axis=0)[feature]
-        forks = np.flatnonzero((least <= threshold) & (threshold < most))
-        right = inputs.take(feature[forks], axis=1) > threshold[forks]
-        stay, fork = _nonzero(right != right[0])
-        strayed = np.zeros((len(inputs), trees), dtype=bool)
-        strayed[stay, (forks % trees)[fork]] = True
-        return _nonzero(strayed)
 
     def _additive_scores(self, expanded: Array, members: int) -> Array:
         intercepts, weights = self._additive
@@ -160,12 +167,20 @@ class Ensemble(msgspec.Struct, frozen=True, dict=True):
         total: Array = intercepts[:members] + np.einsum("sf,mf->sm", expanded, weights[:members])
         return total
 
-    def _path(self, inputs: Array, trees: int) -> list[_Indices]:
-        """One stay's node in each of the first trees, at each depth from the roots to the leaves."""
-        path = [np.arange(trees)]
-        for _ in range(self.depth):
-            path.append(self._nodes.below(path[-1], inputs))
-        return path
+
+def _strays(inputs: Array, first: _Walk, trees: int) -> tuple[_Indices, _Indices]:
+    """Each stay, and each of the first trees in which it leaves the first stay's path."""
+    feature, threshold = (
+        first.features[:, :trees].astype(np.intp).ravel(),
+        first.thresholds[:, :trees].ravel(),
+    )
+    least, most = inputs.min(axis=0).take(feature), inputs.max(axis=0).take(feature)
+    forks = np.flatnonzero((least <= threshold) & (threshold < most))
+    right = inputs.take(feature.take(forks), axis=1) > threshold.take(forks)
+    stay, fork = _nonzero(right != right[0])
+    strayed = np.zeros((len(inputs), trees), dtype=bool)
+    strayed.put(stay * trees + (forks % trees).take(fork), True)
+    return _nonzero(strayed)
 
 
 def _nonzero(table: NDArray[np.bool_]) -> tuple[_Indices, _Indices]:

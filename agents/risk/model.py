@@ -54,9 +54,10 @@ class Calibrated(Struct, frozen=True):
         """Calibrated log odds, stays by members. The first feature is the hour."""
         return self._calibrated(self.ensemble.scores(x, expanded), x[:, :1])
 
-    def log_odds_of_variants(self, x: Array, expanded: Array, members: int) -> Array:
-        """The same from the first few members, and quicker for stays that are much like the first."""
-        return self._calibrated(self.ensemble.scores_of_variants(x, expanded, members), x[:, :1])
+    def log_odds_and_variants(self, x: Array, expanded: Array, few: int) -> tuple[Array, Array]:
+        """The first stay's `log_odds`, and the first few members' mean for each of the stays."""
+        first, variants = self.ensemble.scores_and_variants(x, expanded, few)
+        return self._calibrated(first, x[:1, :1]), self._calibrated(variants, x[:, :1]).mean(axis=1)
 
     def _calibrated(self, scores: Array, hours: Array) -> Array:
         intercept, *weights = self.calibration
@@ -72,17 +73,30 @@ class Predictor(Struct, frozen=True):
     long_if_survives: Calibrated
     long_if_dies: Calibrated
 
-    def predict(self, x: Array, expanded: Array | None = None) -> dict[str, Estimates]:
-        """By finding id. `expanded` is what the basis makes of `x`, if the caller has it already."""
-        expanded = self.basis.expand(x) if expanded is None else expanded
-        parts = [
-            part.log_odds(x, expanded) for part in (self.death, self.long_if_survives, self.long_if_dies)
-        ]
-        means = [part.mean(axis=1) for part in parts]
-        return {
-            "icu-mortality": _estimates(means[0], parts[0]),
-            "long-stay": _estimates(_long_stay(*means), _long_stay(*parts)),
-        }
+    def predict(self, x: Array) -> dict[str, Estimates]:
+        """By finding id."""
+        expanded, parts = self.basis.expand(x), (self.death, self.long_if_survives, self.long_if_dies)
+        return _by_finding(*(part.log_odds(x, expanded) for part in parts))
+
+    def explain(self, x: Array, few: int) -> dict[str, tuple[Estimates, Array]]:
+        """By finding id: `predict` of the first stay, and rough log odds of it and of the rest, its variants.
+
+        Those of a long stay are a survivor's.
+        """
+        expanded = self.basis.expand(x)
+        death, deaths = self.death.log_odds_and_variants(x, expanded, few)
+        long, longs = self.long_if_survives.log_odds_and_variants(x, expanded, few)
+        found = _by_finding(death, long, self.long_if_dies.log_odds(x[:1], expanded[:1]))
+        return {"icu-mortality": (found["icu-mortality"], deaths), "long-stay": (found["long-stay"], longs)}
+
+
+def _by_finding(*parts: Array) -> dict[str, Estimates]:
+    """From the members' log odds of death, of a survivor's long stay, and of the others'."""
+    means = [part.mean(axis=1) for part in parts]
+    return {
+        "icu-mortality": _estimates(means[0], parts[0]),
+        "long-stay": _estimates(_long_stay(*means), _long_stay(*parts)),
+    }
 
 
 def _expit(log_odds: Array) -> Array:

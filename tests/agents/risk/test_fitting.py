@@ -59,8 +59,10 @@ def test_variants_of_a_stay_score_as_they_would_on_their_own(variants):
     stays = np.where(changed, x[0, : 1 + variants], x[1, 0])
     scored = fit_basis(x[1]).expand(stays)
     expected = ensemble.scores(stays, scored)
-    assert np.array_equal(ensemble.scores_of_variants(stays, scored, 4), expected)
-    assert np.array_equal(ensemble.scores_of_variants(stays, scored, 1), expected[:, :1])
+    for few in (1, 4):
+        first, variants = ensemble.scores_and_variants(stays, scored, few)
+        assert np.array_equal(first, expected[:1])
+        assert np.array_equal(variants, expected[:, :few])
 
 
 def test_the_basis_interpolates_between_its_knots_and_is_flat_beyond_them():
