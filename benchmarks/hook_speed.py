@@ -91,9 +91,9 @@ def in_stages(runtime: Runtime, body: bytes, timings: Timings) -> None:
     """What the hook's route does."""
     tenant, store, now = runtime.tenants[0], runtime.store, datetime.now(UTC)
     with timings.of(TO_CHART):
-        with timings.of("  Limits and envelope"):
+        with timings.of("  Limits and decoding"):
             call = read_call(body)
-        with timings.of("  Resources"):
+        with timings.of("  Versions and gaps"):
             needs = pipeline(call.pipeline).needs
             records = gather(call.prefetch, patient_id=call.patient_id, needs=needs, now=now)
         with timings.of("  Chart"):

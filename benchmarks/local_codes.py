@@ -26,6 +26,7 @@ from fhir_adapter.observations import categories_of
 from fhir_adapter.reader import Conventions, build_chart
 from fhir_adapter.records import Records
 from fhir_adapter.unmapped import END_OF_TIME
+from fhir_adapter.values import code_of
 
 HOURS = 48
 MODELS = ("icu-mortality", "long-stay")
@@ -53,7 +54,7 @@ class Arm:
 
 
 def group_of(observation: fhir.Observation) -> str:
-    system = (observation.code.coding[0].system or "") if observation.code else ""
+    system = (code.coding[0].system or "") if (code := code_of(observation)) else ""
     categories = categories_of(observation)
     if system.endswith("d-labitems"):
         return "Laboratory results (rebuilt)"

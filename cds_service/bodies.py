@@ -1,13 +1,14 @@
 """JSON request bodies: their encoding, and the limit on their nesting."""
 
 import json
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 
 from cds_service.nesting import nested_beyond
 from cds_service.refusal import Refusal
-from fhir_adapter.decoding import mend_text
+from fhir_adapter.decoding import MOST_IN_ONE_GO, UNREADABLE, mend_text
 
 T = TypeVar("T")
 
@@ -30,8 +31,12 @@ def utf8_json(body: bytes) -> bytes:
     return body
 
 
-def decode_body(body: bytes, shape: type[T], what: str) -> T:
+def decode_body(body: bytes, shape: type[T], what: str, hoped: type[T] | None = None) -> T:
+    """`hoped` is a stricter shape to try first, which leaves less to be decoded later. Raises Refusal."""
     body = utf8_json(body)
+    if hoped and len(body) <= MOST_IN_ONE_GO:
+        with suppress(*UNREADABLE):
+            return msgspec.json.decode(body, type=hoped)
     try:
         try:
             return msgspec.json.decode(body, type=shape)

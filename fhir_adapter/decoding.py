@@ -11,13 +11,15 @@ import msgspec
 from msgspec import Raw, Struct, inspect
 
 from fhir_adapter.resource_types import RESOURCE_TYPES
-from fhir_adapter.resources import AnyResource, Patient, Reference, WholeBundle
+from fhir_adapter.resources import AnyResource, OperationOutcome, Patient, Reference, WholeBundle
 
 __all__ = [
+    "MOST_IN_ONE_GO",
     "UNREADABLE",
     "VIEWS",
     "Json",
     "Malformed",
+    "Whole",
     "decode_part",
     "decode_resource",
     "decode_whole",
@@ -33,9 +35,10 @@ UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 VIEWS: dict[str, type] = {view.__name__: view for view in get_args(AnyResource)}
 
 _RESOURCE: msgspec.json.Decoder[AnyResource] = msgspec.json.Decoder(AnyResource)
-# A union, so that resourceType is required.
-_WHOLE = msgspec.json.Decoder(WholeBundle | Patient)
-_MOST_IN_ONE_GO = 16 << 20
+Whole = WholeBundle | Patient | OperationOutcome
+"""What an EHR usually answers, if nothing is wrong with it."""
+_WHOLE: msgspec.json.Decoder[Whole] = msgspec.json.Decoder(Whole)
+MOST_IN_ONE_GO = 16 << 20
 """Bytes. The entries of a larger Bundle are counted against the limit before they take up memory."""
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _TYPES_IN_ANY_CASE = {name.lower(): name for name in RESOURCE_TYPES}
@@ -74,15 +77,10 @@ def decode_resource(json: Json) -> AnyResource | Malformed | None:
 
 
 def decode_whole(json: Json) -> AnyResource | Malformed | None:
-    """Like `decode_resource`, but a Bundle that has nothing wrong with it comes with its entries read.
-
-    A batch response does not, as its entries have a status of their own.
-    """
-    if len(json) <= _MOST_IN_ONE_GO:
+    """Like `decode_resource`, but a Bundle that has nothing wrong with it comes with its entries read."""
+    if len(json) <= MOST_IN_ONE_GO:
         with suppress(*UNREADABLE):
-            found: AnyResource = _WHOLE.decode(json)
-            if not (isinstance(found, WholeBundle) and found.type == "batch-response"):
-                return found
+            return _WHOLE.decode(json)
     return decode_resource(json)
 
 

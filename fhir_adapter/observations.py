@@ -1,14 +1,19 @@
 """Observations to Measurements: the concept, the canonical unit, and whether the value can be believed."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from operator import attrgetter
+from typing import Literal
+
+from msgspec import Struct
 
 from fhir_adapter import resources as fhir
-from fhir_adapter.codes import LOINC
+from fhir_adapter.codes import LOINC, Coded
 from fhir_adapter.concepts import MEANINGS, Meaning
 from fhir_adapter.decoding import decode_part
 from fhir_adapter.reading import Reading, Unusable, status_of
+from fhir_adapter.repeats import Repeats
 from fhir_adapter.scales import Scale, given_specimen, scale_of
 from fhir_adapter.specimens import Specimen, Specimens
 from fhir_adapter.timeline import Measurement, Observation, SetAside
@@ -22,6 +27,27 @@ _GCS_PARTS = ("gcs-eye", "gcs-verbal", "gcs-motor")
 _UNKNOWN_TIMES = (datetime(1970, 1, 1, tzinfo=UTC), EARLIEST)
 
 
+class _Test(Struct):
+    """What one `code` says, and the scales of its results so far."""
+
+    coded: Coded
+    meaning: Meaning | None
+    flaw: Literal["absent", "unreadable"] | None
+    scales: dict[tuple[str, str, Specimen | None, str], Scale]
+    """By the unit's code and text, the specimen and the status."""
+    has_example: bool = False
+
+
+def _test_of(json: bytes, reading: Reading) -> _Test:
+    code = decode_part(json, fhir.CodeableConcept)
+    coded = reading.coded(code)
+    codes = sorted(coded.codes, key=lambda c: c.system != LOINC)
+    found = [m for c in codes if (m := MEANINGS.get((c.system, c.code)))]
+    tags = {tag: None for m in found if m.concept is found[0].concept for tag in m.tags}
+    meaning = found[0]._replace(tags=tuple(tags)) if found else None
+    return _Test(coded, meaning, None if code else "absent" if json in (b"", b"null") else "unreadable", {})
+
+
 class ObservationReader:
     """Collects one patient's Observations. What repeats from one to the next is worked out once."""
 
@@ -31,21 +57,23 @@ class ObservationReader:
         self._reading = reading
         self._series: dict[str, list[Measurement]] = defaultdict(list)
         self._flags = Flags()
+        self.repeats = Repeats(reading, self._flags, self._series)
         self._specimens = Specimens(reading.records)
-        self._meanings: dict[fhir.CodeableConcept | None, Meaning | None] = {}
-        self._scales: dict[object, Scale] = {}
+        self._tests: dict[bytes, _Test] = {}
         self._categories: dict[bytes, tuple[str, ...]] = {}
         self._visible: dict[str | None, Span] = {}
         """The collection times that have been found usable, and not after the as-of time."""
 
     def read(self, source: str, resource: fhir.Observation) -> None:
         """Raises Unusable if no part of it can be used."""
-        status = resource.status
+        test, status = self._tests.get(bytes(resource.code_json)) or self._test(resource), resource.status
+        if test.flaw == "unreadable":
+            raise Unusable("malformed", "It could not be read: code has the wrong type.")
         if status not in _USABLE:
             status = status_of(status)
             if status not in _USABLE and status != "registered":
                 raise Unusable("malformed", "Its status is not one that FHIR defines.")
-        if resource.code is None:
+        if test.flaw:
             raise Unusable("malformed", "It has no code.")
         span = self._visible.get(resource.effective_date_time) or self._collected(resource)
         if resource.effective_period:
@@ -54,10 +82,12 @@ class ObservationReader:
             reading = self._reading
             if not (moment := zoned_instant(issued)) or moment > reading.issued_by:
                 reading.require_issued(reading.optional_date(source, "issued", issued))
-        if not resource.component or status == "registered" or not self._is_panel(resource):
-            self._read_part(source, resource, resource, span, status)
-        for component in resource.component:
-            self._read_part(source, resource, component, span, status)
+        if resource.component:
+            scales = self._read_components(source, resource, test, span, status)
+        else:
+            scales = [self._read_part(source, resource, resource, test, span, status)]
+        if not test.has_example and all(scales):
+            test.has_example = self.repeats.learn(resource, list(filter(None, scales)))
 
     def measurements(self) -> dict[str, tuple[Measurement, ...]]:
         """Each concept's results by collection time. Ties go by source, not by order of arrival."""
@@ -65,6 +95,10 @@ class ObservationReader:
         if totals := _gcs_totals(measurements):
             measurements["gcs"] = _in_order([*measurements.get("gcs", ()), *totals])
         return dict(sorted(measurements.items()))
+
+    def _test(self, part: Part) -> _Test:
+        json = bytes(part.code_json)
+        return self._tests.get(json) or self._tests.setdefault(json, _test_of(json, self._reading))
 
     def _collected(self, resource: fhir.Observation) -> Span | None:
         if not (text := resource.effective_date_time or collection_time(resource)):
@@ -77,45 +111,38 @@ class ObservationReader:
         self._visible[text] = span
         return span
 
-    def _is_panel(self, resource: fhir.Observation) -> bool:
-        """Whether its components carry all of its results."""
-        if has_value(resource):
-            return False
-        if (own := self._meaning(resource.code)) is None:
-            return True
-        parts = (self._meaning(component.code) for component in resource.component)
-        return any(part and part.concept is own.concept for part in parts)
-
-    def _meaning(self, code: fhir.CodeableConcept | None) -> Meaning | None:
-        try:
-            return self._meanings[code]
-        except KeyError:
-            codes = sorted(self._reading.coded(code).codes, key=lambda c: c.system != LOINC)
-            found = [m for c in codes if (m := MEANINGS.get((c.system, c.code)))]
-            tags = {tag: None for m in found if m.concept is found[0].concept for tag in m.tags}
-            return self._meanings.setdefault(code, found[0]._replace(tags=tuple(tags)) if found else None)
+    def _read_components(
+        self, source: str, resource: fhir.Observation, test: _Test, span: Span | None, status: str
+    ) -> list[Scale | None]:
+        """The scale of each, as `_read_part` returns it, and a further None unless they are all there is."""
+        parts, scales = [(part, self._test(part)) for part in resource.component], list[Scale | None]()
+        if status == "registered" or not _is_panel(resource, test, (own for _, own in parts)):
+            self._read_part(source, resource, resource, test, span, status)
+            scales.append(None)
+        for part, own in parts:
+            if own.flaw != "unreadable":
+                scales.append(self._read_part(source, resource, part, own, span, status))
+            elif "component" not in resource.unread:
+                resource.unread += ("component",)
+        return scales
 
     def _read_part(
-        self, source: str, resource: fhir.Observation, part: Part, span: Span | None, status: str
-    ) -> None:
-        """Much of a hook's time is spent here, so a result like an earlier one takes a single look-up."""
+        self, source: str, resource: fhir.Observation, part: Part, test: _Test, span: Span | None, status: str
+    ) -> Scale | None:
+        """Returns its scale, if it became a measurement."""
         described = resource.specimen or resource.note or part.interpretation
         specimen = self._specimens.of(resource, part.interpretation) if described else None
-        quantity, encounter = part.value_quantity, resource.encounter
         number: Number | None = None
         try:
-            if quantity and type(quantity.value) is float and not quantity.comparator:
-                number = quantity.value, None, quantity.code or "", quantity.unit or ""
-            else:
-                number = number_of(part)
-            scale = number and self._scales.get((part.code, number[2], number[3], specimen, status))
+            number = number_of(part)
+            scale = number and test.scales.get((number[2], number[3], specimen, status))
             if not (number and scale):
-                if status == "registered" or (meaning := self._meaning(part.code)) is None:
+                if status == "registered" or (meaning := test.meaning) is None:
                     self.others.append(self._other(source, resource, part, number, span, status))
-                    return
+                    return None
                 if (number := number or number_in_words(part, meaning.concept)) is None:
                     raise Unusable("no-value", f"{meaning.concept.label} has no numeric value.")
-                scale = self._scale(meaning, part.code, number, specimen, status)
+                scale = self._scale(meaning, test, number, specimen, status)
             concept, reported, comparator = scale.concept, number[0], number[1]
             value = scale.canonical(reported) if scale.converts else reported or 0.0  # never -0.0
             low, high = concept.possible
@@ -125,7 +152,7 @@ class ObservationReader:
                 raise Unusable("undated", f"{concept.label} has no usable date.")
         except Unusable as why:
             self._set_part_aside(source, resource, part, number, span, status, why)
-            return
+            return None
         result = Measurement(
             source,
             concept.name,
@@ -136,31 +163,33 @@ class ObservationReader:
             scale.unit,
             scale.tags,
             span.precision,
-            self._reading.sources[encounter.reference] if encounter else None,
+            self._reading.reference(resource.encounter),
             self._flags.of(part, number) if part.interpretation or part.reference_range else None,
             self._reading.references(resource.based_on) if resource.based_on else (),
         )
         series = self._series[concept.name]
         if part is resource or not (series and _says_the_same(series[-1], result)):
             series.append(result)
+        return scale
 
     def _scale(
         self,
         meaning: Meaning,
-        test: fhir.CodeableConcept | None,
+        test: _Test,
         number: Number,
         specimen: Specimen | None,
         status: str,
     ) -> Scale:
         """Raises Unusable."""
-        key = test, number[2], number[3], specimen, status
-        if key not in self._scales:
+        key = number[2], number[3], specimen, status
+        if key not in test.scales:
             meaning = given_specimen(meaning, specimen) if specimen else meaning
             if status == "preliminary":
                 meaning = meaning._replace(tags=(*meaning.tags, "preliminary"))
-            codes = self._reading.coded(test).codes
-            self._scales[key] = scale_of(meaning, codes, number[2], number[3], self._reading.code_map)
-        return self._scales[key]
+            test.scales[key] = scale_of(
+                meaning, test.coded.codes, number[2], number[3], self._reading.code_map
+            )
+        return test.scales[key]
 
     def _set_part_aside(
         self,
@@ -177,7 +206,7 @@ class ObservationReader:
         ):
             # "room air", "haemolysed", a critical flag: what a rule may understand without a number
             self.others.append(self._other(source, resource, part, None, span, status))
-        meaning = self._meaning(part.code)
+        meaning = self._test(part).meaning
         value, comparator, code, text = number or (None, None, "", "")
         concept, time = meaning.concept.name if meaning else None, span.first if span else None
         self.set_aside.append(
@@ -203,7 +232,7 @@ class ObservationReader:
             self._categories[raw] = categories_of(resource)
         return Observation(
             source,
-            reading.coded(part.code),
+            self._test(part).coded,
             span.first if span else None,
             status,
             self._categories[raw],
@@ -235,6 +264,13 @@ def categories_of(resource: fhir.Observation) -> tuple[str, ...]:
     """Its category codes, such as "laboratory"."""
     concepts = decode_part(resource.category, tuple[fhir.CodeableConcept, ...]) or ()
     return tuple(c.code.strip().lower() for concept in concepts for c in concept.coding if c.code)
+
+
+def _is_panel(resource: fhir.Observation, test: _Test, parts: Iterable[_Test]) -> bool:
+    """Whether its components carry all of its results."""
+    if has_value(resource):
+        return False
+    return test.meaning is None or any(p.meaning and p.meaning.concept is test.meaning.concept for p in parts)
 
 
 def _in_order(series: list[Measurement]) -> tuple[Measurement, ...]:

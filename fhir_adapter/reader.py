@@ -1,7 +1,7 @@
 """Records to a Chart: whose each resource is, which version counts, and what is set aside."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from fhir_adapter.identity import Identity
 from fhir_adapter.observations import ObservationReader, collection_time
 from fhir_adapter.reading import Reading, Unusable, status_of
 from fhir_adapter.records import Records
+from fhir_adapter.repeats import Copies
 from fhir_adapter.statuses import RETRACTED, status_code
 from fhir_adapter.timeline import Item, SetAside
 from fhir_adapter.times import EARLIEST, LATEST, BadDate, parse_time
@@ -92,7 +93,8 @@ def build_chart(
     observations = ObservationReader(reading)
     items: dict[str, list[Item]] = defaultdict(list)
     set_aside, named = _malformed(records, identity), identity.source
-    for source, resource in _current(records, zone, reading.issued_by, set_aside):
+    unfamiliar = observations.repeats.others(records.versions.items())
+    for source, resource in _current(unfamiliar, zone, reading.issued_by, set_aside):
         if type(resource) is not fhir.Observation and not isinstance(resource, fhir.Clinical):
             if resource.unread and (source == identity.source or not isinstance(resource, fhir.Patient)):
                 set_aside += _unread(reading, source, resource)
@@ -144,10 +146,10 @@ def count_items(chart: Chart) -> dict[str, int]:
 
 
 def _current(
-    records: Records, zone: ZoneInfo, issued_by: datetime, set_aside: list[SetAside]
+    versions: Iterable[Copies], zone: ZoneInfo, issued_by: datetime, set_aside: list[SetAside]
 ) -> Iterator[tuple[str, fhir.Resource]]:
     """The version of each resource that counts, and the results that a report holds within itself."""
-    for source, copies in records.versions.items():
+    for source, copies in versions:
         resource = copies[0] if len(copies) == 1 else current_version(copies, zone, issued_by)
         yield source, resource
         if resource.contained and isinstance(resource, fhir.DiagnosticReport):
@@ -194,7 +196,7 @@ def _unread(reading: Reading, source: str, resource: fhir.Resource) -> list[SetA
 
 def _newest_observation(records: Records, identity: Identity, zone: ZoneInfo) -> datetime:
     texts = set()
-    for _, resource in _current(records, zone, LATEST, []):
+    for _, resource in _current(records.versions.items(), zone, LATEST, []):
         if not isinstance(resource, fhir.Observation):
             continue
         with suppress(Unusable):

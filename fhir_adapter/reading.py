@@ -24,16 +24,6 @@ class Unusable(Exception):
         self.time = time
 
 
-class _Sources(dict[str | None, str | None]):
-    """What each reference points to, as "Type/id"."""
-
-    def __init__(self, records: Records) -> None:
-        self._records = records
-
-    def __missing__(self, reference: str | None) -> str | None:
-        return self.setdefault(reference, self._records.source_of(reference) if reference else None)
-
-
 @dataclass
 class Reading:
     records: Records
@@ -46,10 +36,7 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     _coded: dict[object, Coded] = field(default_factory=dict)
     _spans: dict[str, Span] = field(default_factory=dict)
-    sources: _Sources = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.sources = _Sources(self.records)
+    _sources: dict[str, str] = field(default_factory=dict)
 
     @property
     def live(self) -> bool:
@@ -103,7 +90,10 @@ class Reading:
             raise Unusable("future", "It was issued after the as-of time.", self.span(text).first)
 
     def reference(self, reference: fhir.Reference | None) -> str | None:
-        return self.sources[reference.reference] if reference else None
+        """What it points to, as "Type/id"."""
+        if reference is None or not (text := reference.reference):
+            return None
+        return self._sources.get(text) or self._sources.setdefault(text, self.records.source_of(text))
 
     def references(self, references: tuple[fhir.Reference, ...]) -> tuple[str, ...]:
         return tuple(source for r in references if (source := self.reference(r)))

@@ -118,7 +118,7 @@ class Records:
         versions, limit = self.versions, math.inf if self.limit is None else self.limit
         for entry in entries:
             resource, full_url = entry.resource, entry.full_url
-            prefix = _PREFIXES.get(type(resource))
+            prefix = _PREFIXES.get(kind := type(resource))
             if prefix is None and isinstance(resource, fhir.Bundle):
                 self._add_entries(resource, found, depth)
                 continue
@@ -128,9 +128,11 @@ class Records:
             if prefix:
                 if not resource.id:
                     resource.id = _stand_in_id(resource, full_url)
-                source = prefix + resource.id
-                versions.setdefault(source, []).append(resource)
-                if type(resource) is not fhir.Observation:
+                if (source := prefix + resource.id) in versions:
+                    versions[source].append(resource)
+                else:
+                    versions[source] = [resource]
+                if kind is not fhir.Observation:
                     self._besides_observations[source] = versions[source]
                 if full_url:
                     self._full_urls[full_url] = source

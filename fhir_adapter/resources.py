@@ -184,7 +184,7 @@ class ValueRatio(View):
 
 
 class Component(View):
-    code: CodeableConcept | None = None
+    code_json: Raw = field(default=Raw(), name="code")
     value_quantity: Quantity | None = None
     value_range: ReferenceRange | None = None
     value_ratio: ValueRatio | None = None
@@ -200,7 +200,7 @@ class Component(View):
 
 class Observation(Clinical):
     category: Raw = Raw()  # seldom needed, so decoded on demand, like reference ranges
-    code: CodeableConcept | None = None
+    code_json: Raw = field(default=Raw(), name="code")  # a few recur, and each is decoded once
     effective_date_time: str | None = None
     effective_instant: str | None = None
     effective_period: Period | None = None
@@ -493,3 +493,7 @@ class WholeBundle(Bundle, tag="Bundle"):
     """One whose entries are all well formed, read in one go."""
 
     entry: tuple[WholeEntry, ...] = ()  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.type == "batch-response":
+            raise ValueError("Its entries have a status of their own, which this view would lose.")

@@ -14,6 +14,11 @@ EARLIEST = datetime(1000, 1, 1, tzinfo=UTC)
 LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 _ORDINARY_YEARS = range(EARLIEST.year + 1, LATEST.year)
+_OFFSETS = {
+    f"{sign}{minutes // 60:02}:{minutes % 60:02}": timedelta(minutes=minutes if sign == "+" else -minutes)
+    for sign in "+-"
+    for minutes in range(0, 14 * 60 + 1, 15)
+}
 _PARTIAL = re.compile(r"(\d{4})(?:-(\d{2})(?:-(\d{2})(?:Z|[+-]\d\d:\d\d)?)?)?", re.ASCII)
 _LEAP_SECOND = re.compile(r"(T\d\d:\d\d):60")
 
@@ -34,7 +39,6 @@ class BadDate(ValueError):
 def parse_time(text: str, zone: tzinfo = UTC) -> Span:
     """Read a FHIR date, dateTime or instant. One with no offset is in `zone`."""
     if moment := zoned_instant(text):
-        moment = moment.astimezone(UTC)
         return Span(moment, moment, "time")
     text = text.strip()
     try:
@@ -53,12 +57,15 @@ def parse_time(text: str, zone: tzinfo = UTC) -> Span:
 
 
 def zoned_instant(text: str) -> datetime | None:
-    """A quick reading of the usual form, a recent instant with its offset. None for any other text."""
+    """A quick reading, into UTC, of the usual form: a recent instant with its offset. Otherwise None."""
+    offset = _OFFSETS.get(text[-6:])  # subtracting one takes a fraction of the time of `astimezone`
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text if offset is None else text[:-6] + "Z")
     except ValueError:
         return None
-    return moment if moment.tzinfo and 1970 < moment.year < 3000 else None
+    if moment.tzinfo is not UTC or not 1970 < moment.year < 3000:
+        return None
+    return moment - offset if offset else moment
 
 
 def format_time(instant: datetime) -> str:

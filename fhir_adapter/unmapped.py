@@ -17,6 +17,7 @@ from fhir_adapter.concepts import MEANINGS
 from fhir_adapter.reader import Conventions, build_chart
 from fhir_adapter.records import Records
 from fhir_adapter.timeline import SetAside
+from fhir_adapter.values import code_of
 
 __all__ = ["END_OF_TIME", "Kind", "Survey", "Unmapped", "Usage"]
 
@@ -164,7 +165,7 @@ def _key_of(named: Coded) -> _Key:
 
 def _codes(resource: fhir.Resource) -> Iterator[Code]:
     if isinstance(resource, fhir.Observation):
-        for named in filter(None, (resource.code, *(component.code for component in resource.component))):
+        for named in filter(None, (code_of(resource), *map(code_of, resource.component))):
             for coding in named.coding:
                 display = named.text or coding.display or ""
                 yield Code(canonical_system(coding.system), (coding.code or "").strip(), display.strip())

@@ -10,7 +10,7 @@ from fhir_adapter.decoding import decode_part
 from fhir_adapter.reading import Unusable
 from fhir_adapter.timeline import Comparator, Flag
 
-__all__ = ["Flags", "Number", "Part", "has_value", "number_in_words", "number_of"]
+__all__ = ["Flags", "Number", "Part", "code_of", "has_value", "number_in_words", "number_of"]
 
 Part = fhir.Observation | fhir.Component
 Number = tuple[float, Comparator | None, str, str]
@@ -26,6 +26,11 @@ _FLAGS |= dict.fromkeys(("H", "L", "A", "HU", "LU", "POS", "DET", "<", ">"), "ab
 _FLAGS |= dict.fromkeys(("HH", "LL", "AA"), "critical")
 _GRAVEST_FIRST: tuple[Flag, ...] = ("critical", "abnormal", "normal")
 _CRITICAL_IN_WORDS = re.compile(r"(?:critical(?:ly)?|panic)(?: (?:high|low|abnormal|value))?|hh|ll|aa")
+
+
+def code_of(part: Part) -> fhir.CodeableConcept | None:
+    """What was tested; None if that is not given or cannot be read."""
+    return decode_part(part.code_json, fhir.CodeableConcept)
 
 
 def has_value(part: Part) -> bool:

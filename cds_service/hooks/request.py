@@ -8,6 +8,8 @@ from msgspec import Raw, Struct
 from cds_service.bodies import decode_body
 from cds_service.hooks.services import SERVICES, Service
 from cds_service.refusal import Refusal
+from fhir_adapter.decoding import Whole
+from fhir_adapter.ehr.prefetch import Prefetch
 
 MAX_PREFETCH_KEYS = 1000
 
@@ -42,6 +44,12 @@ class HookRequest(Struct, rename="camel"):
     extension: Any = None
 
 
+class _FlawlessRequest(HookRequest):
+    """One pass reads it, prefetch and all."""
+
+    prefetch: dict[str, Whole | None] | None = None  # type: ignore[assignment]
+
+
 class Call(Struct, frozen=True):
     """A request that has been found fit to answer."""
 
@@ -54,7 +62,7 @@ class Call(Struct, frozen=True):
     user: str | None
     """As "Type/id"."""
     hook_instance: str | None
-    prefetch: dict[str, Raw]
+    prefetch: Prefetch
     fhir_server: str | None
     authorization: Authorization
     draft_orders: Raw | None = None
@@ -69,7 +77,7 @@ class Call(Struct, frozen=True):
 
 def read_call(body: bytes, service: Service | None = None) -> Call:
     """With no `service`, the request's own hook chooses one. Raises Refusal."""
-    request = decode_body(body, HookRequest, "a CDS Hooks request")
+    request = decode_body(body, HookRequest, "a CDS Hooks request", _FlawlessRequest)
     if not request.hook:
         raise Refusal(400, "required", "The request has no 'hook'.")
     offered = [service] if service else list(SERVICES.values())

@@ -1,11 +1,9 @@
 """All that a pipeline needs of one patient: from prefetch first, then from the FHIR server."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-
-from msgspec import Raw
 
 from fhir_adapter.codes import NO_CODE_MAP, CodeMap
 from fhir_adapter.decoding import Json
@@ -13,7 +11,7 @@ from fhir_adapter.ehr import reasons
 from fhir_adapter.ehr.calls import Calls
 from fhir_adapter.ehr.client import FhirServer
 from fhir_adapter.ehr.fetching import Errand, Fetch
-from fhir_adapter.ehr.prefetch import read_prefetch
+from fhir_adapter.ehr.prefetch import Prefetch, read_prefetch
 from fhir_adapter.ehr.queries import is_id
 from fhir_adapter.ehr.searching import Query
 from fhir_adapter.needs import OBSERVATION_SECTIONS, Needs
@@ -25,7 +23,7 @@ PROBE_SECONDS = 20.0
 
 
 def gather(
-    prefetch: Mapping[str, Raw],
+    prefetch: Prefetch,
     *,
     patient_id: str,
     needs: Needs,

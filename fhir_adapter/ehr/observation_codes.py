@@ -10,6 +10,7 @@ from fhir_adapter.concepts import CONCEPTS, MEANINGS
 from fhir_adapter.needs import LookBack, Needs
 from fhir_adapter.observations import categories_of
 from fhir_adapter.sections import Section
+from fhir_adapter.values import code_of
 
 SystemCode = tuple[str, str]
 
@@ -65,7 +66,7 @@ def wanted(section: Section, needs: Needs, code_map: CodeMap) -> list[Wanted]:
 
 def section_of(observation: fhir.Observation, needs: Needs, code_map: CodeMap) -> str | None:
     """By what it measures; failing that, by its category."""
-    for concept in (observation.code, *(component.code for component in observation.component)):
+    for concept in (code_of(observation), *map(code_of, observation.component)):
         for coding in concept.coding if concept else ():
             code = canonical_system(coding.system), (coding.code or "").strip()
             if translated := code_map.translate(*code):

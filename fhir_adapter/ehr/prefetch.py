@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from fhir_adapter import resources as fhir
 from fhir_adapter.codes import CodeMap
-from fhir_adapter.decoding import UNREADABLE, Malformed, decode_whole
+from fhir_adapter.decoding import UNREADABLE, Malformed, Whole, decode_whole
 from fhir_adapter.ehr import reasons
 from fhir_adapter.ehr.observation_codes import SECTION_OF_CATEGORY, section_of
 from fhir_adapter.ehr.pages import Page, all_of_others, failure_of, has_patient, link_of, page_of
@@ -19,8 +19,10 @@ from fhir_adapter.needs import Needs
 from fhir_adapter.records import Records
 from fhir_adapter.sections import SECTION_OF_TYPE, SECTIONS, Gap, Section
 
+Prefetch = Mapping[str, Raw | Whole | None]
+"""Each key's JSON, or what it has been decoded to already."""
+
 _KEYS = {section.replace("_", ""): section for section in SECTIONS}
-_NULL = Raw(b"null")
 _SEARCHED = re.compile(r"(?:^|/)([A-Za-z]+)(?:/_search)?\?(?:.*?\bcategory=([^&]*))?")
 _CATEGORY = re.compile("|".join(SECTION_OF_CATEGORY))
 _MAX_BATCH = 1_000
@@ -61,7 +63,7 @@ class Prefetched:
 
 
 def read_prefetch(
-    prefetch: Mapping[str, Raw], records: Records, patient_id: str, needs: Needs, code_map: CodeMap
+    prefetch: Prefetch, records: Records, patient_id: str, needs: Needs, code_map: CodeMap
 ) -> Prefetched:
     """Add every key's resources to the records. Raises TooManyResources."""
     own: dict[Section, _Value] = {}
@@ -173,14 +175,15 @@ def _as_own(section: Section, values: list[_Value]) -> _Value:
     return value
 
 
-def _read(raw: Raw, label: str, records: Records, depth: int = 0) -> Iterator[_Value]:
-    if raw == _NULL or (len(raw) < 16 and bytes(raw).strip() == b"null"):
+def _read(raw: Raw | Whole | None, label: str, records: Records, depth: int = 0) -> Iterator[_Value]:
+    if raw is None or (isinstance(raw, Raw) and len(raw) < 16 and bytes(raw).strip() == b"null"):
         yield _Value()
         return
-    resource = decode_whole(raw)
+    resource = decode_whole(raw) if isinstance(raw, Raw) else raw
     if resource is None:
         yield _Value(is_resource=False)
     elif isinstance(resource, Malformed):
+        assert isinstance(raw, Raw)
         yield from _unwrap(raw, label, records, depth)
     elif isinstance(resource, fhir.OperationOutcome):
         reason = failure_of(resource, label, records)

@@ -18,8 +18,9 @@ def decoded(**fields):
     [
         ({"resourceType": " observation"}, {}),
         ({"note": None, "component": [None]}, {}),
-        ({"id": 7, "code": {"coding": {"code": 123}}}, {"id": "7", "code": {"coding": [{"code": "123"}]}}),
-        ({"code": [{"text": "x"}]}, {"code": {"text": "x"}}),
+        ({"id": 7}, {"id": "7"}),
+        ({"interpretation": {"coding": {"code": 123}}}, {"interpretation": [{"coding": [{"code": "123"}]}]}),
+        ({"valueCodeableConcept": [{"text": "x"}]}, {"valueCodeableConcept": {"text": "x"}}),
         ({"valueInteger": "15"}, {"valueInteger": 15}),
         ({"subject": "Patient/p1"}, {"subject": {"reference": "Patient/p1"}}),
     ],
@@ -28,7 +29,7 @@ def test_a_slip_that_leaves_no_doubt_is_mended(slip, clean):
     assert decoded(**slip) == decoded(**clean)
 
 
-@pytest.mark.parametrize("field", ["subject", "status", "code", "effectiveDateTime", "valueQuantity"])
+@pytest.mark.parametrize("field", ["subject", "status", "effectiveDateTime", "valueQuantity"])
 def test_a_resource_is_not_used_without_a_field_that_decides_its_meaning(field):
     assert decoded(id="o", **{field: [1.5, 2]}) == Malformed(
         f"{field} has the wrong type", "Observation", "o"

@@ -163,7 +163,8 @@ def test_a_malformed_resource_costs_only_itself_and_is_named_without_its_content
 
 
 def test_another_patients_malformed_resource_is_not_this_charts_loss():
-    assert chart_of(observation("sodium", 140, code=7, subject={"reference": "Patient/p2"})).set_aside == ()
+    theirs = observation("sodium", 140, valueQuantity=7, subject={"reference": "Patient/p2"})
+    assert chart_of(theirs).set_aside == ()
 
 
 def test_a_chart_carries_the_gaps_and_warnings_of_its_records():

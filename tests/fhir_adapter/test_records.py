@@ -36,7 +36,7 @@ def test_bundles_cannot_nest_without_end():
         {"resource": "<html>"},
         {"resource": {"resourceType": "Observaton"}},
         {"request": {"method": "GET"}, "response": {"status": "404 Not Found"}},
-        {"resourceType": "Observation", "code": 7},
+        {"resourceType": "Condition", "code": 7},
         "text",
     ],
 )

@@ -66,3 +66,10 @@ def test_placeholders_at_the_ends_of_the_calendar_do_not_overflow():
 def test_anything_else_is_refused_with_the_form_that_is_wanted(text):
     with pytest.raises(BadDate, match="ISO 8601"):
         parse_time(text)
+
+
+@pytest.mark.parametrize("offset", ["Z", "+00:00", "-00:00", "+05:45", "-03:30", "+14:00", "-00:44", "+0100"])
+@pytest.mark.parametrize("local", ["2026-01-01T00:30:00", "2024-02-29T23:59:59.25", "1971-01-01T00:00"])
+def test_an_instant_with_any_offset_is_read_into_utc(local, offset):
+    span = parse_time(local + offset)
+    assert (span.first, span.first.tzinfo) == (datetime.fromisoformat(local + offset), UTC)
