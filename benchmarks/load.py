@@ -14,6 +14,7 @@ import random
 import statistics
 import tempfile
 import time
+import timeit
 import uuid
 from collections import Counter
 from collections.abc import Iterator
@@ -113,10 +114,29 @@ def is_error(answer: Answer) -> bool:
     return answer.status != 200 or all(card[0] != "icu-mortality" for card in answer.cards)
 
 
-def watch(site: Installation, traffic: Traffic, minutes: float) -> list[tuple[float, float, float]]:
+def machine_speed(body: bytes) -> float:
+    """Milliseconds of processor time for `json.loads`. On a shared machine it changes by the minute."""
+    return statistics.median(timeit.repeat(lambda: json.loads(body), timer=time.thread_time, number=1)) * 1000
+
+
+def watch(
+    site: Installation, traffic: Traffic, minutes: float, body: bytes
+) -> list[tuple[float, float, float]]:
     """Print ten rows or more. Returns for each its minute, and the largest web worker's RSS and PSS in MB."""
-    row, samples = "{:>7}{:>9}{:>9}{:>9}{:>8}{:>9}{:>9}{:>9}", []
-    print(row.format("minute", "hooks/s", "p50, ms", "p99, ms", "errors", "queued", "RSS, MB", "PSS, MB"))
+    row, samples = "{:>7}{:>9}{:>9}{:>9}{:>8}{:>9}{:>9}{:>9}{:>16}", []
+    print(
+        row.format(
+            "minute",
+            "hooks/s",
+            "p50, ms",
+            "p99, ms",
+            "errors",
+            "queued",
+            "RSS, MB",
+            "PSS, MB",
+            "json.loads, ms",
+        )
+    )
     rows, began, seen = max(round(minutes), 10), time.monotonic(), len(traffic.answers)
     for minute in (minutes * (number + 1) / rows for number in range(rows)):
         time.sleep(max(began + minute * 60 - time.monotonic(), 0))
@@ -128,7 +148,7 @@ def watch(site: Installation, traffic: Traffic, minutes: float) -> list[tuple[fl
         speed = (len(answers) * rows / minutes / 60, percentile(answers, 0.5), percentile(answers, 0.99))
         counts = (sum(map(is_error, answers)), site.jobs().get("queued", 0))
         cells = (f"{minute:.1f}", *(f"{n:.0f}" for n in speed), *counts, f"{rss:.1f}", f"{pss:.1f}")
-        print(row.format(*cells), flush=True)
+        print(row.format(*cells, f"{machine_speed(body):.1f}"), flush=True)
     return samples
 
 
@@ -165,7 +185,7 @@ def main() -> None:
         with Traffic(site, bodies, options.clients) as traffic:
             eventually(lambda: (jobs := site.jobs()).get("queued", 0) >= PLACES and "done" in jobs, 600)
             before, first = Reading.of(site), len(traffic.answers)
-            samples = watch(site, traffic, options.minutes)
+            samples = watch(site, traffic, options.minutes, bodies())
             answers, after = traffic.answers[first:], Reading.of(site)
         print()
         report(answers, before, after)

@@ -15,6 +15,7 @@ from agents.tools.outside.client import OUTSIDE
 from cds_service.calibrations import SiteCalibrations
 from cds_service.chest_reader import slow_assets
 from cds_service.cohort import cohort_assets
+from cds_service.database_access import DatabaseAccess
 from cds_service.guidelines import embedder, library
 from cds_service.language_model import language_models
 from cds_service.outside import outside_services
@@ -23,8 +24,11 @@ from cds_service.settings import LOCAL, Ehr, Settings
 RXNORM_FILE = "rxnorm.json.gz"
 
 
-def site_assets(settings: Settings, ehr: Ehr | None) -> dict[str, Versioned]:
+def site_assets(
+    settings: Settings, ehr: Ehr | None, access: DatabaseAccess | None = None
+) -> dict[str, Versioned]:
     """By asset name. It runs for every command, so it calls nothing, and loads only small tables."""
+    tenant, access = ehr.name if ehr else LOCAL, access or DatabaseAccess(settings)
     words = settings.data_dir.expanduser() / "tables" / "text"
     return {
         VOCABULARY.name: Vocabulary.of(words),
@@ -35,9 +39,9 @@ def site_assets(settings: Settings, ehr: Ehr | None) -> dict[str, Versioned]:
         GUIDELINES.name: library(settings),
         ENCODER.name: Encoder(partial(embedder, settings)),
         OUTSIDE.name: outside_services(settings),
-        CALIBRATIONS.name: SiteCalibrations(settings, ehr.name if ehr else LOCAL),
+        CALIBRATIONS.name: SiteCalibrations(access, tenant),
         **cohort_assets(settings, ehr),
-        **language_models(settings, ehr.name if ehr else LOCAL),
+        **language_models(settings, tenant, access),
     }
 
 

@@ -4,17 +4,15 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from agents.core.errors import BadSetting, CheckFailed
 from agents.risk.calibration import Calibration
-from cds_service.settings import Settings
+from cds_service.database_access import DatabaseAccess
 
 if TYPE_CHECKING:
     from cds_service.store.calibrations import CalibrationStore
-    from cds_service.store.database import Database
 
 __all__ = ["FRESH_SECONDS", "SiteCalibrations"]
 
@@ -30,10 +28,8 @@ FRESH_SECONDS = 2.0
 class SiteCalibrations:
     """Reads nothing until a model that can be calibrated has run, and never creates a database."""
 
-    settings: Settings
+    access: DatabaseAccess
     tenant: str
-    database: "Database | None" = None
-    """A service's open one. With none, each reading opens and closes its own."""
     clock: Callable[[], float] = time.monotonic
     version = "stored"
     _in_force: tuple[float, Mapping[str, str]] = (-math.inf, {})
@@ -53,17 +49,17 @@ class SiteCalibrations:
 
     def _read(self, question: Callable[["CalibrationStore"], T]) -> T | None:
         """To fall back to the shipped model would show a probability that the site knows to be wrong."""
-        settings = self.settings
-        if not (self.database or settings.database_url or (settings.data_dir / "chartside.db").exists()):
+        settings, lent = self.access.settings, self.access.lent
+        if not (lent or settings.database_url or (settings.data_dir / "chartside.db").exists()):
             return None
         from cds_service.store.calibrations import CalibrationStore
-        from cds_service.store.database import Database, StoreUnavailable
+        from cds_service.store.database import StoreUnavailable
         from cds_service.store.formats import Unreadable
 
         try:
-            with nullcontext(self.database) if self.database else closing(Database(settings)) as database:
+            with self.access.opened() as database:
                 store = CalibrationStore(database)
-                return question(store) if self.database or store.exists() else None
+                return question(store) if lent or store.exists() else None
         except (BadSetting, StoreUnavailable, Unreadable) as error:
             log.error("The calibrations of %s cannot be read. %s", self.tenant, error)
             raise CheckFailed(

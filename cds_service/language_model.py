@@ -7,15 +7,20 @@ from agents.core.endpoint import Endpoint, Meter, Target
 from agents.core.errors import BadSetting
 from agents.core.model import LANGUAGE_MODEL, VISION_MODEL, AbsentModel, LanguageModel, ModelOptions
 from cds_service.addresses import is_loopback_url
+from cds_service.database_access import DatabaseAccess
 from cds_service.settings import LOCAL, Llm, Settings
 from cds_service.token_budget import DailyBudget
 
 
-def language_models(settings: Settings, tenant_name: str = LOCAL) -> dict[str, Versioned]:
+def language_models(
+    settings: Settings, tenant_name: str = LOCAL, access: DatabaseAccess | None = None
+) -> dict[str, Versioned]:
     """By asset name, sharing the tenant's budget. Opens nothing and calls nothing."""
     if settings.llm is None:
         return {}
-    budget = DailyBudget(settings, tenant_name, settings.daily_tokens_of(tenant_name))
+    budget = DailyBudget(
+        access or DatabaseAccess(settings), tenant_name, settings.daily_tokens_of(tenant_name)
+    )
     return dict(configured_models(settings.llm, budget.reserve))
 
 

@@ -26,6 +26,7 @@ from agents.tools.radiographs import CHEST_READER
 from cds_service.assessment import Assessment
 from cds_service.assets import site_assets
 from cds_service.calibrations import SiteCalibrations
+from cds_service.database_access import DatabaseAccess
 from cds_service.hooks.cards import EXTENSION, finding_card
 from cds_service.recorded_reader import RecordedReader
 from cds_service.settings import LOCAL, Settings
@@ -87,7 +88,7 @@ def _calibrations(versions: dict[str, str], settings: Settings, tenant: str) -> 
     for model, version in versions.items():
         for name in names:
             with suppress(CheckFailed):
-                found.append(SiteCalibrations(settings, name).get(model, version))
+                found.append(SiteCalibrations(DatabaseAccess(settings), name).get(model, version))
                 break
         else:
             raise CannotReplay(f"Its calibration of {model}, version {version}, cannot be read.")

@@ -8,8 +8,6 @@ from typing import Self
 
 from agents.core.errors import BadSetting
 from agents.pipelines.warming import load_assets
-from agents.risk.calibration import CALIBRATIONS
-from cds_service.calibrations import SiteCalibrations
 from cds_service.health import Health
 from cds_service.hooks.client_auth import ClientAuthenticator
 from cds_service.hooks.key_sets import KeySet, KeysUnavailable
@@ -18,6 +16,7 @@ from cds_service.rate_limits import Buckets, ThreadShares
 from cds_service.settings import Settings
 from cds_service.store import Store
 from cds_service.tenants import Tenant, load_tenant
+from cds_service.turns import Turns
 from cds_service.web import THREADS
 from fhir_adapter.ehr import Connections
 from fhir_adapter.emit import load_validators
@@ -40,6 +39,7 @@ class Runtime:
     metrics: Metrics = field(init=False)
     buckets: Buckets = field(init=False)
     thread_shares: ThreadShares = field(init=False)
+    turns: Turns = field(init=False, default_factory=Turns)
 
     def __post_init__(self) -> None:
         names = [tenant.name for tenant in self.tenants]
@@ -47,8 +47,7 @@ class Runtime:
         self.buckets = Buckets({tenant.name: tenant.options.rate_limits for tenant in self.tenants})
         self.thread_shares = ThreadShares(names, THREADS)
         for tenant in self.tenants:
-            if isinstance(calibrations := tenant.context.get(CALIBRATIONS), SiteCalibrations):
-                calibrations.database = self.store.database
+            tenant.database.lent = self.store.database
 
     @classmethod
     def authenticated(cls, settings: Settings) -> Self:

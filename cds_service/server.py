@@ -20,13 +20,15 @@ from cds_service.jobs.supervisor import Supervisor
 from cds_service.library_logs import GunicornLog
 from cds_service.runtime import Runtime
 from cds_service.settings import QUEUES
+from cds_service.shared_memory import Levels
 from cds_service.web import THREAD_WAIT, THREADS
 
 _GRACE_SECONDS = 10
 """For the requests in flight, once a worker has stopped accepting."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than proxies usually keep an idle connection, so that we never close one as they reuse it."""
-_SHED_EVERY = 32
+_SHED_SECONDS = 0.1
+"""Between the connections that a worker sheds."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -92,6 +94,13 @@ class _Master(Arbiter):  # type: ignore[misc]
 
 
 class _WebWorker(ThreadWorker):  # type: ignore[misc]
+    _shed_at = 0.0
+
+    def notify(self) -> None:
+        """Gunicorn calls this whenever it has handled some events."""
+        super().notify()
+        self.app.busy.set(self._busy())
+
     def enqueue_req(self, conn: Any) -> None:
         conn.queued_at = time.monotonic()
         super().enqueue_req(conn)
@@ -101,11 +110,14 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
         return super().handle(conn)
 
     def handle_request(self, req: Any, conn: Any) -> Any:
-        """A busy worker sheds a connection now and then, or one started later would never get any."""
-        busy = self.nr_conns - len(self.keepalived_conns) > 2
-        if busy and self.cfg.workers > 1 and self.nr % _SHED_EVERY == 0:
+        """A connection stays with its worker, so one that is busier than another sheds some."""
+        if self._busy() - self.app.busy.lowest() >= 2 and time.monotonic() > self._shed_at + _SHED_SECONDS:
+            self._shed_at = time.monotonic()
             req.force_close()
         return super().handle_request(req, conn)
+
+    def _busy(self) -> int:
+        return int(self.nr_conns - len(self.keepalived_conns) - len(self.pending_conns))
 
     def is_parent_alive(self) -> bool:
         """An orphan stops as if it had been told to, which also ends its kept-alive connections."""
@@ -124,6 +136,8 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
 class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, app: Flask, options: dict[str, Any]) -> None:
         self._app, self._options = app, options
+        self.busy = Levels()
+        """How many requests each worker has in hand."""
         super().__init__()
 
     def load_config(self) -> None:

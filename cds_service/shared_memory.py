@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import numpy as np
 
-__all__ = ["Counts", "shared_floats"]
+__all__ = ["Counts", "Levels", "shared_floats"]
 
 _MOST_PROCESSES = 256
 
@@ -32,37 +32,58 @@ class Counts:
     """
 
     def __init__(self, width: int) -> None:
-        self._width = width
+        self._width, self._rows = width, _Rows()
         self._cells = shared_floats(width * _MOST_PROCESSES)
-        self._ever_used = shared_floats(_MOST_PROCESSES)
-        # A row's owner locks one byte of this empty, nameless file. The kernel frees it when the owner dies.
-        self._owners, name = tempfile.mkstemp(prefix="chartside-")
-        os.unlink(name)  # noqa: PTH108
-        weakref.finalize(self, os.close, self._owners)
         self._threads = threading.Lock()
-        self._pid = self._start = 0
 
     def add(self, column: int, amount: float = 1) -> None:
         with self._threads:
-            if self._pid != os.getpid():
-                self._pid, self._start = os.getpid(), self._free_row() * self._width
-            self._cells[self._start + column] += amount
+            self._cells[self._rows.own() * self._width + column] += amount
 
     def total(self, column: int) -> float:
-        return sum(self._cells[column : self._rows() * self._width : self._width])
+        return sum(self._cells[column : len(self._rows) * self._width : self._width])
 
     def totals(self) -> list[float]:
-        rows = np.asarray(self._cells).reshape(-1, self._width)[: self._rows()]
+        rows = np.asarray(self._cells).reshape(-1, self._width)[: len(self._rows)]
         sums: list[float] = rows.sum(axis=0).tolist()
         return sums
 
-    def _rows(self) -> int:
+
+class Levels:
+    """One number for each process, which one of its threads sets. A dead one's lasts until it is replaced."""
+
+    def __init__(self) -> None:
+        self._rows, self._cells = _Rows(), shared_floats(_MOST_PROCESSES)
+
+    def set(self, level: float) -> None:
+        self._cells[self._rows.own()] = level
+
+    def lowest(self) -> float:
+        return min(self._cells[: len(self._rows)], default=0)
+
+
+class _Rows:
+    """A row's owner locks one byte of an empty, nameless file. The kernel frees it when the owner dies."""
+
+    def __init__(self) -> None:
+        self._ever_used = shared_floats(_MOST_PROCESSES)
+        self._owners, name = tempfile.mkstemp(prefix="chartside-")
+        os.unlink(name)  # noqa: PTH108
+        weakref.finalize(self, os.close, self._owners)
+        self._pid = self._own = 0
+
+    def __len__(self) -> int:
         rows = 0
         while rows < _MOST_PROCESSES and self._ever_used[rows]:
             rows += 1
         return rows
 
-    def _free_row(self) -> int:
+    def own(self) -> int:
+        if self._pid != os.getpid():
+            self._pid, self._own = os.getpid(), self._free()
+        return self._own
+
+    def _free(self) -> int:
         for row in range(_MOST_PROCESSES):
             self._ever_used[row] = 1
             with suppress(OSError):

@@ -7,6 +7,7 @@ from agents.core.errors import BadSetting, nearest
 from agents.pipelines.catalogue import validate_site
 from cds_service.addresses import base_url, is_loopback_url
 from cds_service.assets import site_assets
+from cds_service.database_access import DatabaseAccess
 from cds_service.settings import LOCAL, Ehr, Settings, SiteOptions
 from fhir_adapter.codes import NO_CODE_MAP
 from fhir_adapter.reader import Conventions
@@ -18,6 +19,7 @@ class Tenant:
     options: SiteOptions
     conventions: Conventions
     context: Context
+    database: DatabaseAccess
     ehr: Ehr | None = None
     """None for the local tenant."""
     fhir_servers: tuple[str, ...] = ()
@@ -55,11 +57,13 @@ def load_tenant(
     findings = {id: FindingSettings(given.mode, given.thresholds) for id, given in options.findings.items()}
     site = Site(findings, options.icu_codes, options.validated_models)
     validate_site(site)
+    database = DatabaseAccess(settings)
     return Tenant(
         ehr.name if ehr else LOCAL,
         options,
         _conventions(options),
-        Context(site, site_assets(settings, ehr)),
+        Context(site, site_assets(settings, ehr, database)),
+        database,
         ehr,
         ehr.fhir_servers if ehr else fhir_servers,
         ehr.cors_origins if ehr else cors_origins,

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agents.core.errors import BadSetting
 from agents.core.model import ModelFailed
-from cds_service.settings import Settings
+from cds_service.database_access import DatabaseAccess
 
 if TYPE_CHECKING:
     from cds_service.store.budget import BudgetStore
@@ -19,9 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class DailyBudget:
-    """It holds no connection between calls, so it needs no closing and survives a fork."""
-
-    settings: Settings
+    access: DatabaseAccess
     tenant: str
     limit: int
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
@@ -50,11 +48,11 @@ class DailyBudget:
     @contextmanager
     def _store(self) -> Iterator["BudgetStore"]:
         from cds_service.store.budget import BudgetStore
-        from cds_service.store.database import Database, StoreUnavailable
+        from cds_service.store.database import StoreUnavailable
         from cds_service.store.migrate import require_current
 
         try:
-            with closing(Database(self.settings)) as database:
+            with self.access.opened() as database:
                 if not self._migrated:
                     require_current(database)
                     self._migrated = True

@@ -16,6 +16,7 @@ from cds_service.hooks.request import Call
 from cds_service.logs import log_failure
 from cds_service.refusal import Refusal
 from cds_service.tenants import Tenant
+from cds_service.turns import Turns
 from fhir_adapter.chart import Chart
 from fhir_adapter.drafts import read_drafts
 from fhir_adapter.ehr import Connections, FhirServer, gather
@@ -53,6 +54,7 @@ def answer(
     earlier: Sequence[Earlier] = (),
     slow: SlowResults | None = None,
     limit: int | None = None,
+    turns: Turns | None = None,
 ) -> Assessment:
     """Assess the hook's patient as of `at` (default: `now`). Without `connections` nothing is fetched.
 
@@ -83,13 +85,14 @@ def answer(
             prefetched_for=pipeline(call.published_pipeline).needs,
         )
         hint = "" if server or not connections else _how_to_let_us_fetch(call, tenant)
-        chart = _chart(records, call, tenant, at or now, at is None, hint)
-        if ordering:
-            drafts = read_drafts(
-                call.draft_orders, call.selections, records, chart, tenant.conventions.code_map
-            )
-            request = Request(request.encounter, drafts)
-        return assess(chart, tenant, caller, call.pipeline, request, earlier=earlier, slow=slow)
+        with (turns or Turns()).taken(tenant.name):
+            chart = _chart(records, call, tenant, at or now, at is None, hint)
+            if ordering:
+                drafts = read_drafts(
+                    call.draft_orders, call.selections, records, chart, tenant.conventions.code_map
+                )
+                request = Request(request.encounter, drafts)
+            return assess(chart, tenant, caller, call.pipeline, request, earlier=earlier, slow=slow)
     except TooManyResources as error:
         raise Refusal(413, "too-costly", f"{error} Narrow the prefetch, or raise max_resources.") from None
     except (Refusal, NoObservations):

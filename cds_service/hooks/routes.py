@@ -83,6 +83,7 @@ def hook_routes(runtime: Runtime) -> Blueprint:
             earlier=store.cards.earlier(tenant.name, caller, call.patient_id),
             slow=SlowLane(store, now),
             limit=runtime.settings.max_resources,
+            turns=runtime.turns,
         )
         store.runs.save(tenant.name, assessment, now)
         runtime.metrics.answered(tenant.name, assessment)

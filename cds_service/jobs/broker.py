@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 TASK = "chartside.job"
 
 _TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
+_MOST_MESSAGES = 8
+"""In a queue. The rest wait in the database, where a question can pass them and a newer job replace them."""
 _AGAIN_WHEN_IDLE = timedelta(seconds=5)
 """An empty queue beside a waiting job means that its message was lost."""
 _AGAIN_WHEN_BUSY = timedelta(minutes=5)
@@ -40,19 +42,9 @@ class Doorbell:
         self._celery = _celery(settings)
         self._redis = redis.Redis.from_url(self._celery.conf.broker_url, **_TIMEOUTS)
 
-    def ring(self, store: Store, now: datetime) -> None:
-        """Raises BrokerUnavailable."""
-        for queue in QUEUES:
-            if not store.jobs.due([queue], now):
-                continue
-            again = _AGAIN_WHEN_BUSY if self.waiting(queue) else _AGAIN_WHEN_IDLE
-            if job_ids := store.jobs.to_ring(queue, now - again, now):
-                try:
-                    for job_id in job_ids:
-                        self._celery.send_task(TASK, (job_id,), queue=queue, retry=False)
-                except (KombuError, redis.RedisError, OSError) as error:
-                    raise _unavailable(error) from None
-                store.jobs.note_rung(job_ids, now)
+    def ring(self, store: Store, now: datetime) -> bool:
+        """Returns whether it rang. Raises BrokerUnavailable."""
+        return sum(self._ring_for(queue, store, now) for queue in QUEUES) > 0
 
     def waiting(self, queue: str) -> int:
         """How many messages no worker has taken yet. Raises BrokerUnavailable."""
@@ -70,6 +62,19 @@ class Doorbell:
     def close(self) -> None:
         self._celery.close()
         self._redis.close()
+
+    def _ring_for(self, queue: str, store: Store, now: datetime) -> int:
+        if not store.jobs.any_due(queue, now) or (waiting := self.waiting(queue)) >= _MOST_MESSAGES:
+            return 0
+        again = _AGAIN_WHEN_BUSY if waiting else _AGAIN_WHEN_IDLE
+        if job_ids := store.jobs.to_ring(queue, now - again, now, _MOST_MESSAGES - waiting):
+            try:
+                for job_id in job_ids:
+                    self._celery.send_task(TASK, (job_id,), queue=queue, retry=False)
+            except (KombuError, redis.RedisError, OSError) as error:
+                raise _unavailable(error) from None
+            store.jobs.note_rung(job_ids, now)
+        return len(job_ids)
 
 
 def run_celery_worker(settings: Settings, queues: Sequence[str], processes: int) -> int:

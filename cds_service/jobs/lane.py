@@ -64,13 +64,12 @@ class SlowLane:
         settings = [(site.of(c.id).thresholds, c.id in site.validated_models) for c in pipeline.checks]
         recipe = msgspec.msgpack.encode((versions, settings, request), order="sorted")
         given = JobInput(selected, caller, request)
-        job = self.store.jobs.ask(tenant.name, pipeline.name, pipeline.queue, given, recipe, self.now)
+        job, older = self.store.queue.ask(tenant.name, pipeline.name, pipeline.queue, given, recipe, self.now)
         if job and job.state == "done":
             result = self._visible(job, chart)
             step = SlowLaneAsked(pipeline.name, "done", job.id, job.run_id)
             return Result(result.findings, result.not_assessed, (step,), {})
 
-        older = self.store.jobs.last_done(tenant.name, pipeline.name, caller.fhir_server, chart.patient.id)
         shown = self._visible(older, chart).findings if older else ()
         if job is None:
             state, not_assessed = "refused", _not_done(pipeline, "Too many jobs are waiting.")

@@ -98,15 +98,19 @@ class Runner:
                 time.sleep(_TICK_SECONDS)
 
     def _work(self, claim: Claim) -> Assessment:
-        if claim.job.tenant not in self._tenants:
-            self._tenants[claim.job.tenant] = load_tenant(self._settings, claim.job.tenant)
-        tenant, given = self._tenants[claim.job.tenant], claim.read_input()
+        tenant, given = self._tenant(claim.job.tenant), claim.read_input()
         note_hook(given.caller.hook_instance, self.store.key, given.chart.patient.id)
         # A model that is stopped in time leaves a record; a job that is killed leaves none.
         request = replace(given.request, seconds=self._settings.jobs.time_limit_seconds * 0.8)
         watch = self._progress_writer(claim) if claim.job.pipeline == QUESTION else None
         result = catalogue.pipeline(claim.job.pipeline)(given.chart, request, tenant.context, watch)
         return without_cards(result, given.chart, tenant, given.caller, claim.job.pipeline, given.request)
+
+    def _tenant(self, name: str) -> Tenant:
+        if name not in self._tenants:
+            self._tenants[name] = load_tenant(self._settings, name)
+            self._tenants[name].database.lent = self.store.database
+        return self._tenants[name]
 
     def _progress_writer(self, claim: Claim) -> Callable[[Step], None]:
         numbers = count(1)

@@ -10,6 +10,7 @@ from cds_service.store.cards import CardStore
 from cds_service.store.chain import Chains
 from cds_service.store.clients import ClientStore
 from cds_service.store.database import Database, StoreUnavailable
+from cds_service.store.job_queue import JobQueue
 from cds_service.store.jobs import JobStore
 from cds_service.store.keys import RecordKey, load_key
 from cds_service.store.launches import LaunchStore
@@ -28,6 +29,7 @@ class Store:
     runs: RunStore
     cards: CardStore
     clients: ClientStore
+    queue: JobQueue
     jobs: JobStore
     budgets: BudgetStore
     launches: LaunchStore
@@ -58,6 +60,7 @@ class Store:
             runs,
             cards,
             ClientStore(database),
+            JobQueue(database, key, settings.jobs),
             jobs,
             BudgetStore(database),
             LaunchStore(database, key),

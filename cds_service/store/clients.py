@@ -37,13 +37,13 @@ class ClientStore:
     def first_use(self, tenant: str, token_id: str, expires_at: datetime, now: datetime) -> bool:
         """Note a JWT's id, and say whether it was new. Of two processes that race, one gets True."""
         digest = hashlib.sha256(token_id.encode(errors="surrogatepass")).hexdigest()
-        with self._database.writing() as connection:
-            if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
-                self._swept_at = time.monotonic()
-                long_expired = used_tokens.c.expires_at < now - _KEPT_PAST_EXPIRY
+        if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
+            self._swept_at = time.monotonic()
+            long_expired = used_tokens.c.expires_at < now - _KEPT_PAST_EXPIRY
+            with self._database.writing() as connection:
                 connection.execute(delete(used_tokens).where(long_expired))
-            row = {"tenant": tenant, "digest": digest, "expires_at": expires_at}
-            return connection.scalar(self._add_token, row) is not None
+        row = {"tenant": tenant, "digest": digest, "expires_at": expires_at}
+        return self._database.write(self._add_token, row) is not None
 
     def note_refusal(self, tenant: str, cause: str, detail: str, now: datetime) -> None:
         """Keep the latest refusal of each cause. At most one a second, so that strangers cause few writes."""

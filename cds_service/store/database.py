@@ -4,12 +4,13 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Row, Table, UpdateBase, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agents.core.errors import BadSetting
@@ -59,6 +60,20 @@ class Database:
             connection.exec_driver_sql(self._server.begin if self._server else "BEGIN IMMEDIATE")
             yield connection
 
+    def write(self, statement: UpdateBase, values: Mapping[str, Any], *also: UpdateBase) -> Row[Any] | None:
+        """Like `writing`, in one round trip. Returns the first row of `statement`, which must return some.
+
+        The statements in `also` take the same values, and must not depend on what the first one changes.
+        """
+        if self._server:
+            with self._connection() as connection:
+                return connection.execute(_as_one(statement, also) if also else statement, values).first()
+        with self.writing() as connection:
+            row = connection.execute(statement, values).first()
+            for other in also:
+                connection.execute(other, values)
+            return row
+
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that can say what to do on a conflict."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
@@ -93,6 +108,11 @@ class Database:
 
     def _unavailable(self, cause: str) -> StoreUnavailable:
         return StoreUnavailable(f"The database {self.name} is not available: {cause}")
+
+
+@lru_cache(32)
+def _as_one(statement: UpdateBase, others: tuple[UpdateBase, ...]) -> UpdateBase:
+    return statement.add_cte(*(other.cte(f"also_{n}") for n, other in enumerate(others)))
 
 
 def private_folder(folder: Path) -> Path:

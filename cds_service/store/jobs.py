@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, or_, select, update
 
 from cds_service.assessment import Assessment
@@ -20,8 +19,6 @@ from cds_service.store.database import Database
 from cds_service.store.formats import (
     JobInput,
     Unreadable,
-    encode_snapshot,
-    pack,
     pack_evenly,
 )
 from cds_service.store.keys import RecordKey
@@ -29,17 +26,12 @@ from cds_service.store.runs import RunStore
 from cds_service.store.schema import job_steps, jobs
 from cds_service.store.sealing import JOB_ERROR, JOB_INPUT, JOB_STEP
 
-COOL_OFF = timedelta(minutes=30)
-"""After this, asking again for work that failed gives it fresh attempts. Nothing retries it unasked."""
-
 CRASHED = "The worker stopped, or passed its time limit."
 
 QUESTION = "ask"
 """The pipeline of a clinician's question. Someone is waiting for it, so it goes before other jobs."""
-MOST_QUESTIONS = 5
-"""Waiting, about one patient."""
 
-_ENDED: dict[str, Any] = {"lease": None, "format": None, "body": None}
+ENDED: dict[str, Any] = {"lease": None, "format": None, "body": None}
 
 
 class Job(NamedTuple):
@@ -66,25 +58,12 @@ class Claim(NamedTuple):
     """Raises Unreadable."""
 
 
-_FIELDS = tuple(column for column in jobs.c if column.name not in ("format", "body"))
+FIELDS = tuple(column for column in jobs.c if column.name not in ("format", "body"))
 _TURN = (jobs.c.pipeline != QUESTION, jobs.c.due_at)
-_BY_KEY = select(*_FIELDS).where(jobs.c.key == bindparam("key"))
 _OF_PATIENT = (
-    select(*_FIELDS)
+    select(*FIELDS)
     .where(jobs.c.tenant == bindparam("tenant"), jobs.c.patient_key == bindparam("patient_key"))
     .order_by(jobs.c.asked_at.desc())
-)
-_LAST_DONE = _OF_PATIENT.where(jobs.c.pipeline == bindparam("pipeline"), jobs.c.state == "done").limit(1)
-_WAITING = (jobs.c.state == "queued") & (jobs.c.tenant == bindparam("of")) & (jobs.c.queue == bindparam("on"))
-_SAME_WORK = (jobs.c.patient_key == bindparam("about")) & (jobs.c.pipeline == bindparam("doing"))
-_COUNTS = select(func.count().filter(~_SAME_WORK), func.count().filter(_SAME_WORK)).where(_WAITING)
-_REPLACE_OLDER = (
-    update(jobs)
-    .where(_WAITING, _SAME_WORK, jobs.c.key != bindparam("newer"))
-    .values(state="replaced", due_at=bindparam("now"), **_ENDED)
-)
-_FRESH = {"state": "queued", "attempts": 0} | dict.fromkeys(
-    ("rung_at", "run_id", "error_format", "error_body")
 )
 
 
@@ -92,59 +71,17 @@ class JobStore:
     def __init__(self, database: Database, key: RecordKey, runs: RunStore, limits: Jobs) -> None:
         self._database, self._key, self._runs, self.limits = database, key, runs, limits
         self._lease = timedelta(seconds=limits.lease_seconds)
-        insert = database.insert(jobs)
-        self._queue = insert.on_conflict_do_update(
-            index_elements=["key"],
-            set_={name: insert.excluded[name] for name in (*_FRESH, "asked_at", "due_at", "format", "body")},
-            where=(jobs.c.state == "replaced")
-            | ((jobs.c.state == "failed") & (jobs.c.due_at <= bindparam("cooled"))),
-        ).returning(*_FIELDS)
-
-    def ask(
-        self, tenant: str, pipeline: str, queue: str, given: JobInput, recipe: bytes, now: datetime
-    ) -> Job | None:
-        """The job for this work, queued now if there was none; None if too many are waiting.
-
-        `recipe` is all else that decides the result: versions and settings.
-        """
-        patient_key = self._key.patient(tenant, given.caller.fhir_server, given.chart.patient.id)
-        key = self._key.digest("job", patient_key, pipeline, recipe, encode_snapshot(given.chart))
-        work = {"of": tenant, "on": queue, "about": patient_key, "doing": pipeline}
-        with self._database.reading() as connection:
-            known = connection.execute(_BY_KEY, {"key": key}).first()
-            job = self._job(known) if known else None
-            if job and job.state != "replaced" and (job.state != "failed" or now - job.due_at < COOL_OFF):
-                return job
-            if self._is_full(connection, work):  # so that a full lane costs no write
-                return None
-        row = {"id": str(uuid.uuid4()), "tenant": tenant, "patient_key": patient_key, "pipeline": pipeline}
-        fresh = row | {"queue": queue, "key": key, "asked_at": now, "due_at": now} | _FRESH
-        packed = pack(msgspec.msgpack.encode(given))
-        with self._database.writing() as connection:
-            if pipeline == QUESTION and self._is_full(connection, work):
-                return None
-            self._key.refresh(connection)
-            sealed = JOB_INPUT.sealed(self._key, fresh, packed)
-            queued = connection.execute(self._queue, sealed | {"cooled": now - COOL_OFF}).first()
-            if pipeline != QUESTION:
-                connection.execute(_REPLACE_OLDER, work | {"newer": key, "now": now})
-            return self._job(queued or connection.execute(_BY_KEY, {"key": key}).one())
 
     def get(self, tenant: str, job_id: str) -> Job | None:
-        query = select(*_FIELDS).where(jobs.c.tenant == tenant, jobs.c.id == job_id)
+        query = select(*FIELDS).where(jobs.c.tenant == tenant, jobs.c.id == job_id)
         return self._one(query) if job_id.isprintable() else None
-
-    def last_done(self, tenant: str, pipeline: str, fhir_server: str, patient_id: str) -> Job | None:
-        """Of this patient's finished jobs, the one asked for last."""
-        patient_key = self._key.patient(tenant, fhir_server, patient_id)
-        return self._one(_LAST_DONE, tenant=tenant, patient_key=patient_key, pipeline=pipeline)
 
     def questions(self, tenant: str, patient_key: str, limit: int) -> list[Job]:
         """The latest that were asked about a patient, newest first."""
         query = _OF_PATIENT.where(jobs.c.pipeline == QUESTION).limit(limit)
         with self._database.reading() as connection:
             rows = connection.execute(query, {"tenant": tenant, "patient_key": patient_key}).all()
-        return [self._job(row) for row in rows]
+        return [read_job(self._key, row) for row in rows]
 
     def that_made(self, tenant: str, patient_key: str, run_id: str) -> Job | None:
         return self._one(_OF_PATIENT.where(jobs.c.run_id == run_id), tenant=tenant, patient_key=patient_key)
@@ -161,6 +98,11 @@ class JobStore:
         with self._database.reading() as connection:
             return list(connection.scalars(query.limit(limit)))
 
+    def any_due(self, queue: str, now: datetime) -> bool:
+        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue).limit(1)
+        with self._database.reading() as connection:
+            return connection.scalar(query) is not None
+
     def claim(self, job_id: str, now: datetime) -> Claim | None:
         """Begin an attempt; None if the job is not due, or someone else has it."""
         lease = str(uuid.uuid4())
@@ -175,7 +117,9 @@ class JobStore:
             row = connection.execute(statement.returning(jobs)).first()
         if row is None:
             return None
-        return Claim(self._job(row), lease, lambda: JOB_INPUT.decode(self._key, row._mapping, JobInput))
+        return Claim(
+            read_job(self._key, row), lease, lambda: JOB_INPUT.decode(self._key, row._mapping, JobInput)
+        )
 
     def renew(self, claim: Claim, now: datetime) -> None:
         with self._database.writing() as connection:
@@ -208,7 +152,7 @@ class JobStore:
         error = next((item.reason for item in run.result.not_assessed if item.failed), None)
         if claim.job.pipeline == QUESTION and run.result.answer:  # a rule that failed costs no answer
             error = None
-        ended = {"state": "failed" if error else "done", "run_id": run.id, "due_at": now} | _ENDED
+        ended = {"state": "failed" if error else "done", "run_id": run.id, "due_at": now} | ENDED
         prepared = self._runs.prepare(claim.job.tenant, run)
         with self._database.writing() as connection:
             ended |= self._error(connection, claim.job, error)
@@ -233,17 +177,17 @@ class JobStore:
         """End the attempts whose worker has gone silent, and return their number."""
         lapsed = (jobs.c.state == "running") & (jobs.c.due_at < now)
         with self._database.reading() as connection:
-            found = connection.execute(select(*_FIELDS).where(lapsed)).all()
+            found = connection.execute(select(*FIELDS).where(lapsed)).all()
         for row in found:
-            self._retry_or_fail(self._job(row), lapsed & (jobs.c.lease == row.lease), CRASHED, now)
+            self._retry_or_fail(read_job(self._key, row), lapsed & (jobs.c.lease == row.lease), CRASHED, now)
         return len(found)
 
-    def to_ring(self, queue: str, rung_before: datetime, now: datetime) -> list[str]:
-        """The due jobs that the broker has not been told of, or not lately."""
+    def to_ring(self, queue: str, rung_before: datetime, now: datetime, limit: int) -> list[str]:
+        """The next due jobs that the broker has not been told of, or not lately."""
         unheard = or_(jobs.c.rung_at.is_(None), jobs.c.rung_at < rung_before)
         query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue, unheard).order_by(*_TURN)
         with self._database.reading() as connection:
-            return list(connection.scalars(query.limit(500)))
+            return list(connection.scalars(query.limit(limit)))
 
     def note_rung(self, job_ids: Collection[str], now: datetime) -> None:
         with self._database.writing() as connection:
@@ -259,16 +203,11 @@ class JobStore:
                 "rung_at": None,
             }
         else:
-            changes = {"state": "failed", "due_at": now, **_ENDED}
+            changes = {"state": "failed", "due_at": now, **ENDED}
         with self._database.writing() as connection:
             changes |= self._error(connection, job, error)
             if connection.execute(update(jobs).where(held).values(changes)).rowcount:
                 _clear_progress(connection, job.id)
-
-    def _is_full(self, connection: Connection, work: dict[str, str]) -> bool:
-        """Hooks that ask in the same instant may each add one beyond `max_queued`."""
-        others, own = connection.execute(_COUNTS, work).one()
-        return bool(others >= self.limits.max_queued or (work["doing"] == QUESTION and own >= MOST_QUESTIONS))
 
     def _error(self, connection: Connection, job: Job, error: str | None) -> dict[str, Any]:
         """The columns that hold it."""
@@ -280,15 +219,17 @@ class JobStore:
     def _one(self, query: Select[Any], **values: str) -> Job | None:
         with self._database.reading() as connection:
             row = connection.execute(query, values).first()
-        return self._job(row) if row else None
+        return read_job(self._key, row) if row else None
 
-    def _job(self, row: Row[Any]) -> Job:
-        fields = row._mapping
-        try:
-            error = JOB_ERROR.read(self._key, fields).decode() if row.error_body else None
-        except Unreadable:
-            error = "The reason cannot be read."
-        return Job._make(error if name == "error" else fields[name] for name in Job._fields)
+
+def read_job(key: RecordKey, row: Row[Any]) -> Job:
+    """From a row that has the FIELDS."""
+    fields = row._mapping
+    try:
+        error = JOB_ERROR.read(key, fields).decode() if row.error_body else None
+    except Unreadable:
+        error = "The reason cannot be read."
+    return Job._make(error if name == "error" else fields[name] for name in Job._fields)
 
 
 def backlog(database: Database, now: datetime) -> dict[str, tuple[int, timedelta]]:

@@ -19,14 +19,24 @@ from cds_service.settings import Settings
 from cds_service.store.database import CHECK_PLACE, Database, StoreUnavailable, private_folder
 from cds_service.store.schema import chains, record_keys
 
-__all__ = ["RecordKey", "Ring", "WrongKey", "key_files", "key_number_in", "load_key", "read_or_create"]
+__all__ = [
+    "NUMBER_HELD",
+    "RecordKey",
+    "Ring",
+    "WrongKey",
+    "key_files",
+    "key_number_in",
+    "load_key",
+    "read_or_create",
+]
 
 Part = str | int | bytes | datetime | None
 
 _NONCE_BYTES = 12
 _ROW = select(record_keys).order_by(record_keys.c.number.desc()).limit(1)
 _NUMBER = _ROW.with_only_columns(record_keys.c.number)
-_NUMBER_HELD = _NUMBER.with_for_update(read=True)
+NUMBER_HELD = _NUMBER.with_for_update(read=True)
+"""Of the working key. No rotation can begin until the transaction that has read it ends."""
 
 
 class WrongKey(StoreUnavailable):
@@ -94,7 +104,7 @@ class RecordKey:
     def refresh(self, connection: Connection) -> None:
         """Before encrypting outside a chain's lock: follow a rotation, and hold off the next until the
         transaction ends. So nothing is ever written under an old key. Raises WrongKey."""
-        if connection.scalar(_NUMBER_HELD) != self.number:
+        if connection.scalar(NUMBER_HELD) != self.number:
             self.reload(connection)
 
     def follow(self) -> None:

@@ -16,6 +16,7 @@ from agents.risk.calibration import CALIBRATIONS, Head, Held
 from agents.risk.heads import word_features
 from agents.tools.cognition.risk import MODEL as DEMENTIA
 from cds_service import calibrations
+from cds_service.database_access import DatabaseAccess
 from cds_service.jobs.runner import Runner
 from cds_service.replay import CannotReplay, replay
 from cds_service.settings import Settings
@@ -118,12 +119,14 @@ def test_one_tenants_calibration_is_not_anothers(start_service, tmp_path):
 
 def test_the_database_is_asked_at_most_once_in_a_while_and_is_never_created(service, monkeypatch, tmp_path):
     monkeypatch.setattr(calibrations, "FRESH_SECONDS", 2)
-    site = calibrations.SiteCalibrations(service.runtime.settings, "local", clock=iter((0, 1, 2)).__next__)
+    site = calibrations.SiteCalibrations(
+        DatabaseAccess(service.runtime.settings), "local", clock=iter((0, 1, 2)).__next__
+    )
     assert site.in_force() == {}
     activate(service, made := calibration(DEATH))
     assert (site.in_force(), site.in_force()) == ({}, {DEATH: made.version})
     monkeypatch.setenv("CHARTSIDE_DATA_DIR", str(tmp_path / "none"))
-    assert calibrations.SiteCalibrations(Settings(), "local").in_force() == {}
+    assert calibrations.SiteCalibrations(DatabaseAccess(Settings()), "local").in_force() == {}
     assert not (tmp_path / "none").exists()
 
 

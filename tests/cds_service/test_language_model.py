@@ -20,6 +20,7 @@ from agents.core.model import (
 )
 from agents.core.run import Run
 from cds_service.configuration import load_settings
+from cds_service.database_access import DatabaseAccess
 from cds_service.doctor import Exam, language_model
 from cds_service.language_model import language_models
 from cds_service.settings import Llm, Settings
@@ -28,7 +29,7 @@ from cds_service.store.budget import BudgetStore
 from cds_service.store.database import Database
 from cds_service.tenants import load_tenant
 from cds_service.token_budget import DailyBudget
-from tests.builders import chart_of, patient
+from tests.builders import NOW, chart_of, patient
 from tests.servers.scripted_llm import call, completion, raw
 
 ROOT = Path(__file__).parents[2]
@@ -156,9 +157,16 @@ def test_a_spent_budget_stops_that_tenants_two_models_and_no_other_tenants(llm):
     assert used == [(900, "warning"), (450, "ok")]
 
 
+def test_a_budget_that_is_lent_a_database_opens_none_of_its_own(database_url):
+    with closing(Database(migrated(database_url))) as database:
+        nowhere = Settings(database_url="sqlite:////no/such/folder/chartside.db")
+        DailyBudget(DatabaseAccess(nowhere, database), "local", 100, lambda: NOW).reserve(70)(30)
+        assert BudgetStore(database).used("local", NOW.date()) == 30
+
+
 def test_a_call_over_midnight_utc_is_charged_to_the_day_that_it_began(database_url):
     settings, now = migrated(database_url), datetime(2026, 3, 1, 18, 59, tzinfo=timezone(timedelta(hours=-5)))
-    budget = DailyBudget(settings, "local", 100, lambda: now)
+    budget = DailyBudget(DatabaseAccess(settings), "local", 100, lambda: now)
     settle = budget.reserve(100)
     with pytest.raises(ModelFailed):
         budget.reserve(1)
@@ -185,9 +193,10 @@ import sys
 from datetime import UTC, datetime
 from agents.core.model import ModelFailed
 from cds_service.settings import Settings
+from cds_service.database_access import DatabaseAccess
 from cds_service.token_budget import DailyBudget
 now = datetime(2026, 3, 1, tzinfo=UTC)
-budget = DailyBudget(Settings(database_url=sys.argv[1]), "local", 500, lambda: now)
+budget = DailyBudget(DatabaseAccess(Settings(database_url=sys.argv[1])), "local", 500, lambda: now)
 budget.reserve(0)
 print("ready", flush=True)
 input()

@@ -66,7 +66,7 @@ def send() -> ResponseReturnValue:
     # One form sent twice is one job; the same question from a new form is asked afresh.
     recipe = msgspec.msgpack.encode((visit.launch.user, typed("once"), asked))
     given, queue = JobInput(chart, visit.caller, asked), pipeline("workup").queue
-    job = visit.runtime.store.jobs.ask(visit.tenant.name, QUESTION, queue, given, recipe, visit.now)
+    job = visit.runtime.store.queue.ask(visit.tenant.name, QUESTION, queue, given, recipe, visit.now).job
     if job is None:
         return _form(visit, "Too much is waiting to be answered. Try again in a few minutes."), 503
     return redirect(url_for(".question", job_id=job.id), 303)

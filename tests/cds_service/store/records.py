@@ -52,7 +52,7 @@ def fill(store, patient_id="p1", tenant="local", at=NOW):
     launch = Launch(tenant, "", patient_id, CALLER.user, "planted-token", at + timedelta(minutes=30))
     store.launches.save(run.id, "secret", launch, at - timedelta(days=9999))
     store.views.save(launch, View(at, CALLER.user, patient_id, "planted-page", run.id))
-    job = store.jobs.ask(tenant, "ask", "agents", JobInput(run.chart, CALLER), run.id.encode(), at)
+    job = store.queue.ask(tenant, "ask", "agents", JobInput(run.chart, CALLER), run.id.encode(), at).job
     store.jobs.give_back(store.jobs.claim(job.id, at), "planted error", at)
     claim = store.jobs.claim(job.id, at + timedelta(minutes=1))
     store.jobs.note_progress(claim, 1, "planted step", at)

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from cds_service.replay import replay
 from cds_service.settings import Settings
 from cds_service.store.database import Database
-from cds_service.store.jobs import MOST_QUESTIONS
+from cds_service.store.job_queue import MOST_QUESTIONS
 from cds_service.store.migrate import upgrade
 from cds_service.store.schema import job_steps, jobs
 from cds_service.store.sealing import JOB_INPUT
@@ -93,7 +93,7 @@ def test_questions_go_first_replace_nothing_and_never_become_a_hooks_card(app, l
         ask(app, f"Question {number}")
     refused = app.post("/ask", question="One more")
     assert (refused.status_code, ">One more</textarea>" in refused.text) == (503, True)
-    assert service.store.jobs.last_done("local", "workup", ehr.url, "p1") is None
+    assert service.store.jobs.get("local", due[-1]).state == "queued"
     assert "workup" not in ids(service.cards(hook(*KIDNEY, fhirServer=ehr.url)))
 
 

@@ -1,0 +1,71 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+
+from cds_service.jobs.broker import Doorbell
+from cds_service.settings import Jobs, Settings
+from cds_service.store import Store, schema
+from cds_service.store.formats import JobInput
+from cds_service.store.job_queue import JobQueue
+from cds_service.store.keys import key_number_in
+from tests.builders import NOW
+from tests.cds_service.store.records import CALLER, chartside, rows, run_of
+
+
+def ask(queue, patient="p1", recipe=b"", pipeline="workup", at=NOW):
+    return queue.ask("local", pipeline, "agents", JobInput(run_of(patient).chart, CALLER), recipe, at)
+
+
+def states(store):
+    return sorted(row["state"] for row in rows(store, schema.jobs))
+
+
+def test_a_newer_job_replaces_a_waiting_one_even_when_the_queue_is_full(store):
+    queue = JobQueue(store.database, store.key, Jobs(max_queued=2))
+    first, other = ask(queue).job, ask(queue, "p2").job
+    assert ask(queue, "p3").job is None
+    assert ask(queue, recipe=b"newer").job.id not in (first.id, other.id)
+    assert store.jobs.get("local", first.id).state == "replaced"
+    assert ask(queue).job.id == first.id
+    assert states(store) == ["queued", "queued", "replaced"]
+    assert store.jobs.input_of(first).chart.patient.id == "p1"
+
+
+def test_the_last_finished_job_comes_with_the_new_one(store):
+    for minutes in (1, 2):
+        job = ask(store.queue, recipe=b"%d" % minutes, at=(at := NOW + timedelta(minutes=minutes))).job
+        assert store.jobs.finish(store.jobs.claim(job.id, at), run_of(), at)
+    assert ask(store.queue, recipe=b"3").last_done.id == job.id
+    assert ask(store.queue, recipe=b"1").last_done.id == job.id
+    assert ask(store.queue, "p2").last_done is None
+
+
+def test_hooks_that_race_for_the_same_work_get_one_job(store):
+    with ThreadPoolExecutor(8) as pool:
+        ids = {asked.job.id for asked in pool.map(ask, [store.queue] * 8)}
+    assert (len(ids), states(store)) == (1, ["queued"])
+
+
+def test_a_process_that_has_missed_a_rotation_queues_nothing_under_the_old_key(store):
+    chartside("db", "rotate-key")
+    assert store.key.number == 1
+    job = ask(store.queue).job
+    assert [key_number_in(row["body"]) for row in rows(store, schema.jobs)] == [2]
+    assert store.jobs.input_of(job).chart.patient.id == "p1"
+
+
+@pytest.mark.server
+def test_the_broker_is_told_of_a_few_jobs_at_a_time_so_a_question_passes_the_rest(broker):
+    settings = Settings(broker_url=broker.url)
+    with closing(Store.open(settings)) as store, closing(Doorbell(settings)) as doorbell:
+        for number in range(20):
+            ask(store.queue, f"p{number}")
+        assert [doorbell.ring(store, NOW), doorbell.ring(store, NOW)] == [True, False]
+        assert broker.llen("agents") == 8
+        question = ask(store.queue, pipeline="ask").job
+        broker.rpop("agents")
+        doorbell.ring(store, NOW)
+        rung = [row["id"] for row in rows(store, schema.jobs) if row["rung_at"]]
+        assert (len(rung), question.id in rung) == (9, True)
