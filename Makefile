@@ -31,10 +31,10 @@ test-all: .venv/.all
 	$(PYTEST) $(SHARED_OUT) --durations 15
 
 test-slow: .venv/.all
-	$(PYTEST) $(SHARED_OUT) -m "server or imaging"
+	$(PYTEST) $(SHARED_OUT) -m "server or service or imaging"
 
 test-fast: .venv/.dev
-	$(PYTEST) -n auto --dist worksteal -m "not server and not imaging"
+	$(PYTEST) -n auto --dist worksteal -m "not (server or service or imaging)"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Chartside needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

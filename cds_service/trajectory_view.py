@@ -1,6 +1,5 @@
 """A stored run as JSON, for `audit show` and the API."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from fhir_adapter.times import format_time
 
 
 def header_as_json(header: Header) -> dict[str, Any]:
-    readable = {"sealed_at": format_time(header.sealed_at), "versions": json.loads(header.versions)}
+    readable = {"sealed_at": format_time(header.sealed_at), "versions": header.read_versions()}
     return header._asdict() | readable
 
 

@@ -18,6 +18,9 @@ pytest_plugins = [
     "tests.browser",  # last, as it imports the others
 ]
 
+_SERVING = {"start_service", "_migrated", "llm", "archive", "web", "ehr", "serve"}
+"""The fixtures that run the service, its database or a scripted server within the test's process."""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -32,6 +35,11 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+def pytest_itemcollected(item):
+    if not _SERVING.isdisjoint(item.fixturenames) or hasattr(item.module, "ScriptedFhir"):
+        item.add_marker("service")
 
 
 @pytest.hookimpl(tryfirst=True)

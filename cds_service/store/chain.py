@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, Executable, Insert, Table, bindparam, func, select, update
 
@@ -45,6 +46,12 @@ class Header(NamedTuple):
     key_number: int
     content_digest: str
     chain_digest: str = ""
+
+    def read_versions(self) -> dict[str, str]:
+        try:
+            return msgspec.json.decode(self.versions, type=dict[str, str])
+        except (ValueError, TypeError):
+            return {"damaged": "(run `chartside audit verify`)"}
 
 
 class Event(NamedTuple):

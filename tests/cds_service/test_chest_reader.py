@@ -130,6 +130,7 @@ def test_the_version_changes_with_whatever_changes_a_result():
     assert reader(PACS).version == variants[0].version
 
 
+@pytest.mark.service
 def test_the_web_process_imports_neither_torch_nor_pydicom():
     code = """
 import sys

@@ -1,6 +1,5 @@
 """chartside audit show, list and views"""
 
-import json
 from collections.abc import Callable, Iterator
 
 import click
@@ -39,7 +38,7 @@ def show(settings: Settings, run_id: str, as_json: bool) -> None:
     if as_json:
         return print_json(trajectory_as_json(run, feedback))
     out, header = console(), run.header
-    versions = ", ".join(f"{name} {version}" for name, version in json.loads(header.versions).items())
+    versions = ", ".join(f"{name} {version}" for name, version in header.read_versions().items())
     out.print(f"Trajectory {header.id}", style="bold underline")
     rows = [
         ("Recorded", f"{format_time(header.sealed_at)}, entry {header.sequence} of tenant {header.tenant}"),

@@ -22,6 +22,8 @@ from cds_service.store.files import empty_log
 from cds_service.store.removal import erase, expire, is_on_record
 from cds_service.tenants import Tenant, load_tenant
 
+_LOG_IN_USE = "A reader kept SQLite's log in use, and it may hold copies. Run: chartside db compact"
+
 
 @click.command("erase")
 @click.option("--ehr", metavar="NAME", default=LOCAL, show_default=True, help="The tenant.")
@@ -64,7 +66,7 @@ def erase_patient(
         erased = erase(store, tenant.name, key, datetime.now(UTC), _operator(), reference)
     notes = [*also, *_deleted_or_named(files, with_files)]
     if not erased.log_emptied:
-        notes.append("A reader kept SQLite's log in use, and it may hold copies. Run: chartside db compact")
+        notes.append(_LOG_IN_USE)
     if as_json:
         print_json({"tenant": tenant.name, "records": erased.records, "rows": erased.rows, "notes": notes})
     else:
@@ -85,7 +87,7 @@ def expire_content(settings: Settings, as_json: bool) -> None:
     with opened_existing_store(settings) as store:
         for tenant, table, count in expire(store, settings, datetime.now(UTC)):
             removed.setdefault(tenant, Counter())[table] += count
-        empty_log(store.database)
+        log_emptied = empty_log(store.database)
     for tenant, rows in removed.items():
         if as_json:
             print_json({"tenant": tenant, "rows": dict(rows)})
@@ -93,6 +95,8 @@ def expire_content(settings: Settings, as_json: bool) -> None:
             click.echo(f"{tenant}: {_listed(rows)}")
     if not removed:
         click.echo("Nothing is past its retention.", err=True)
+    elif not log_emptied:
+        raise click.ClickException(_LOG_IN_USE)
 
 
 def _listed(rows: dict[str, int]) -> str:

@@ -1,6 +1,7 @@
 """chartside audit verify and checkpoint"""
 
-from codecs import BOM_UTF8
+import io
+import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,9 +35,9 @@ from cds_service.store.verify import Verified, verify
 @pass_settings
 def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
     """Check every tenant's chain and all its content. Exits 1 on a fault, or if there is no chain."""
-    reports = faulty = 0
+    reports, faulty, torn = 0, 0, list[int]()
     with opened_existing_store(settings) as store:
-        for report in verify(store, _checkpoints(store, path) if path else ()):
+        for report in verify(store, _checkpoints(store, path, torn) if path else ()):
             reports, faulty = reports + 1, faulty + (not report.ok)
             if as_json:
                 print_json(report)
@@ -50,7 +51,10 @@ def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
             click.echo("A rotation of the key is unfinished. Run: chartside db rotate-key", err=True)
     if not path:
         click.echo("With no --checkpoint, a roll-back to an earlier state would not show.", err=True)
-    if faulty:
+    if torn:
+        lines = ", ".join(map(str, torn[:10])) + ", ..." * (len(torn) > 10)
+        click.echo(f"In {path}, these lines are damaged, and only the others were used: {lines}.", err=True)
+    if faulty or torn:
         raise SystemExit(1)
 
 
@@ -65,26 +69,35 @@ def take_checkpoint(settings: Settings) -> None:
             raise click.ClickException(f"{error} Run: chartside audit verify") from None
 
 
-def _checkpoints(store: Store, path: Path) -> Iterator[Checkpoint]:
+def _checkpoints(store: Store, path: Path, torn: list[int]) -> Iterator[Checkpoint]:
+    """The numbers of the lines that cannot be read whole go to `torn`."""
     found = False
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if not (line := line.removeprefix(BOM_UTF8).strip()):
-                continue
-            try:
-                checkpoint = msgspec.json.decode(line, type=Checkpoint)
-            except ValueError:
-                message = f"Line {number} of {path} is not what `chartside audit checkpoint` prints."
-                raise click.BadParameter(message, param_hint="--checkpoint") from None
-            if not checkpoint.is_signed_by(store.key):
-                raise click.ClickException(
-                    f"Line {number} of {path} was not signed by this record's key. It has been changed or is "
-                    "of another database, or this database has been replaced or rolled back."
-                )
-            found = True
-            yield checkpoint
+    for number, line in enumerate(_text_lines(path), 1):
+        # After a write that was cut off, the next checkpoint is on the same line.
+        start = max(line.rfind('{"format"'), 0)
+        try:
+            checkpoint = msgspec.json.decode(line[start:], type=Checkpoint)
+        except ValueError:
+            torn += [number] if line else []
+            continue
+        torn += [number] if start else []
+        if not checkpoint.is_signed_by(store.key):
+            raise click.ClickException(
+                f"Line {number} of {path} was not signed by this record's key. It has been changed or is "
+                "of another database, or this database has been replaced or rolled back."
+            )
+        found = True
+        yield checkpoint
     if not found:
-        raise click.BadParameter(f"{path} is empty.", param_hint="--checkpoint")
+        message = f"{path} has no line that `chartside audit checkpoint` printed."
+        raise click.BadParameter(message, param_hint="--checkpoint")
+
+
+def _text_lines(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.peek(4)[:4])
+        with io.TextIOWrapper(file, encoding, errors="replace") as lines:
+            yield from map(str.strip, lines)
 
 
 def _lines(report: Verified) -> Iterator[str]:

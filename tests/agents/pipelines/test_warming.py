@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 _AFTER_WARMING = """
 import sys
 from agents.core.context import Context
@@ -23,6 +25,7 @@ print(found.count("differential"), "critical-lab" in found, "message" in found, 
 """
 
 
+@pytest.mark.service
 def test_once_a_server_is_warm_no_review_differential_or_message_reads_a_file():
     done = subprocess.run([sys.executable, "-c", _AFTER_WARMING], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("2 True True []\n", "")

@@ -12,6 +12,8 @@ from cds_service.store import StoreUnavailable
 from tests.browser import Servers
 from tests.builders import patient
 
+pytestmark = pytest.mark.service
+
 
 class Tab:
     def __init__(self, servers, http, path):

@@ -172,3 +172,12 @@ def test_retention_is_each_tenants_own_and_removes_all_that_is_older(store, monk
 
     change(store, "DELETE FROM run_contents WHERE run_id = :id", id=shares_a_chart.id)
     assert faults(store) == {"local": {"content-missing"}}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_expiry_says_so_when_sqlites_log_may_still_hold_copies(store, monkeypatch):
+    saved(store, at=NOW - timedelta(days=9000))
+    monkeypatch.setenv("CHARTSIDE_RETENTION_DAYS", "30")
+    monkeypatch.setattr("cds_service.cli.audit.remove.empty_log", lambda _: False)
+    result = chartside("audit", "expire", code=1)
+    assert ("run_contents 1" in result.stdout, "db compact" in result.stderr) == (True, True)

@@ -157,7 +157,27 @@ def test_the_command_exits_1_on_a_fault_and_refuses_a_changed_checkpoint(store):
     Path("kept").write_text(line.replace("[5,", "[4,"))
     assert "not signed" in chartside("audit", "verify", "--checkpoint", "kept", code=1).stderr
     Path("kept").write_text("rubbish")
-    assert "Line 1" in chartside("audit", "verify", "--checkpoint", "kept", code=2).stderr
+    assert "has no line" in chartside("audit", "verify", "--checkpoint", "kept", code=2).stderr
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_checkpoint_that_was_cut_off_costs_only_itself(store, encoding):
+    five_entries(store, "local")
+    line = chartside("audit", "checkpoint").stdout
+    Path("kept").write_text(f"{line[:50]}\n\n{line[:20]}{line}", encoding=encoding)
+    result = chartside("audit", "verify", "--checkpoint", "kept", code=1)
+    assert ("local: intact" in result.stdout, "were used: 1, 3." in result.stderr) == (True, True)
+    change(store, *CUT, MOVE_END, tenant="local")
+    [report] = printed("audit", "verify", "--checkpoint", "kept", "--json", code=1)
+    assert "checkpoint" in [fault["kind"] for fault in report["faults"]]
+
+
+def test_a_header_whose_versions_are_damaged_is_shown_and_says_so(store):
+    run = saved(store)
+    change(store, "UPDATE run_headers SET versions = '[not json'")
+    assert "audit verify" in chartside("audit", "show", run.id).stdout
+    assert list(printed("audit", "list", "--json")[0]["versions"]) == ["damaged"]
 
 
 def test_a_column_of_the_wrong_type_is_a_fault_and_no_crash(store):
