@@ -1,5 +1,6 @@
 """The record as FHIR: an AuditEvent for every entry of a chain, and a Provenance for every run."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from datetime import datetime
@@ -162,7 +163,7 @@ def _audit_event(entry: Entry, kind: str, known: _Known) -> Resource:
 
 
 def _provenance(header: Header, known: _Known) -> Resource:
-    versions = ", ".join(f"{name} {version}" for name, version in header.read_versions().items())
+    versions = ", ".join(f"{name} {version}" for name, version in json.loads(header.versions).items())
     return validated(
         {
             "resourceType": "Provenance",
