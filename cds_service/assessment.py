@@ -101,6 +101,21 @@ def assess(
     """Run a pipeline and make its cards. `earlier` is what this user has been shown of this patient."""
     request = request or Request()
     result = pipeline(pipeline_name)(chart, request, tenant.context)
+    return completed(result, chart, tenant, caller, pipeline_name, request, earlier=earlier, slow=slow)
+
+
+def completed(
+    result: Result,
+    chart: Chart,
+    tenant: Tenant,
+    caller: Caller,
+    pipeline_name: str,
+    request: Request,
+    *,
+    earlier: Sequence[Earlier],
+    slow: SlowResults | None,
+) -> Assessment:
+    """What `assess` does after the fast lane. Asking the slow lane waits for the database."""
     if slow and pipeline_name == "review":
         result = fusion.merged(result, slow(result, chart, tenant, caller), tenant.context)
     return with_cards(without_cards(result, chart, tenant, caller, pipeline_name, request), tenant, earlier)

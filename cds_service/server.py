@@ -97,7 +97,7 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
     _shed_at = 0.0
 
     def notify(self) -> None:
-        """Gunicorn calls this whenever it has handled some events."""
+        """Gunicorn calls this whenever it has handled some events, and at least once a second."""
         super().notify()
         self.app.busy.set(self._busy())
 
@@ -136,7 +136,7 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
 class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, app: Flask, options: dict[str, Any]) -> None:
         self._app, self._options = app, options
-        self.busy = Levels()
+        self.busy = Levels(lasting_seconds=2)
         """How many requests each worker has in hand."""
         super().__init__()
 

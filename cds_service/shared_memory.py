@@ -5,10 +5,12 @@ process ever waits for another, so one that is killed or frozen holds nobody up.
 """
 
 import fcntl
+import math
 import mmap
 import os
 import tempfile
 import threading
+import time
 import weakref
 from contextlib import suppress
 
@@ -50,16 +52,20 @@ class Counts:
 
 
 class Levels:
-    """One number for each process, which one of its threads sets. A dead one's lasts until it is replaced."""
+    """One number for each process, which one of its threads sets again and again."""
 
-    def __init__(self) -> None:
-        self._rows, self._cells = _Rows(), shared_floats(_MOST_PROCESSES)
+    def __init__(self, lasting_seconds: float) -> None:
+        """A level that has not been set for that long is of a process that is dead or frozen."""
+        self._rows, self._lasting = _Rows(), lasting_seconds
+        self._cells, self._until = shared_floats(_MOST_PROCESSES), shared_floats(_MOST_PROCESSES)
 
     def set(self, level: float) -> None:
-        self._cells[self._rows.own()] = level
+        row = self._rows.own()
+        self._cells[row], self._until[row] = level, time.monotonic() + self._lasting
 
     def lowest(self) -> float:
-        return min(self._cells[: len(self._rows)], default=0)
+        now, rows = time.monotonic(), range(len(self._rows))
+        return min((self._cells[row] for row in rows if self._until[row] > now), default=math.inf)
 
 
 class _Rows:

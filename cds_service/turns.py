@@ -15,7 +15,7 @@ class Turns:
     """Python runs one thread at a time. Hooks that share it all end late; in turn, only the last does.
 
     Tenants take turns, and each tenant's hooks go in order of arrival. A turn that lasts too long, for a
-    huge chart or a silent database, carries on beside the next, so nothing can hold up the rest.
+    huge chart perhaps, carries on beside the next, so nothing can hold up the rest.
     """
 
     def __init__(self, longest_seconds: float = _LONGEST_SECONDS) -> None:

@@ -115,16 +115,14 @@ class ObservationReader:
         self, source: str, resource: fhir.Observation, test: _Test, span: Span | None, status: str
     ) -> list[Scale | None]:
         """The scale of each, as `_read_part` returns it, and a further None unless they are all there is."""
-        parts, scales = [(part, self._test(part)) for part in resource.component], list[Scale | None]()
-        if status == "registered" or not _is_panel(resource, test, (own for _, own in parts)):
+        parts = [(part, own) for part in resource.component if (own := self._test(part)).flaw != "unreadable"]
+        if len(parts) < len(resource.component) and "component" not in resource.unread:
+            resource.unread += ("component",)
+        scales: list[Scale | None] = []
+        if status == "registered" or not (parts and _is_panel(resource, test, (own for _, own in parts))):
             self._read_part(source, resource, resource, test, span, status)
             scales.append(None)
-        for part, own in parts:
-            if own.flaw != "unreadable":
-                scales.append(self._read_part(source, resource, part, own, span, status))
-            elif "component" not in resource.unread:
-                resource.unread += ("component",)
-        return scales
+        return scales + [self._read_part(source, resource, part, own, span, status) for part, own in parts]
 
     def _read_part(
         self, source: str, resource: fhir.Observation, part: Part, test: _Test, span: Span | None, status: str

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from operator import attrgetter
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
@@ -13,7 +14,7 @@ from fhir_adapter import resources as fhir
 from fhir_adapter.chart import CLOCK_SKEW, Chart
 from fhir_adapter.codes import NO_CODE_MAP, CodeMap
 from fhir_adapter.conversions import CONVERSIONS
-from fhir_adapter.decoding import Malformed, decode_resource
+from fhir_adapter.decoding import Malformed, decode_part, decode_resource
 from fhir_adapter.identity import Identity
 from fhir_adapter.observations import ObservationReader, collection_time
 from fhir_adapter.reading import Reading, Unusable, status_of
@@ -195,9 +196,9 @@ def _unread(reading: Reading, source: str, resource: fhir.Resource) -> list[SetA
 
 
 def _newest_observation(records: Records, identity: Identity, zone: ZoneInfo) -> datetime:
-    texts = set()
+    texts, is_code = set(), cache(lambda json: decode_part(json, fhir.CodeableConcept) is not None)
     for _, resource in _current(records.versions.items(), zone, LATEST, []):
-        if not isinstance(resource, fhir.Observation):
+        if not isinstance(resource, fhir.Observation) or not is_code(bytes(resource.code_json)):
             continue
         with suppress(Unusable):
             if identity.owns(resource.subject or resource.patient) and (

@@ -186,6 +186,8 @@ def _stand_in_id(resource: fhir.Resource, full_url: str | None) -> str:
 
 def _content(value: Any) -> Any:
     """What a view says, however its JSON was laid out."""
+    if isinstance(value, fhir.Observation | fhir.Component):
+        value = msgspec.structs.replace(value, code_json=decode_part(value.code_json, fhir.CodeableConcept))
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.astuple(value)
     if isinstance(value, tuple):

@@ -70,9 +70,10 @@ class Repeats:
         parts: Sequence[Part] = example.component or (example,)
         slots = []
         for part, scale in zip(parts, scales, strict=True):
-            if part.value_quantity is None or part.value_quantity.comparator:
+            quantity = part.value_quantity
+            if quantity is None or type(quantity.value) is not float or quantity.comparator:
                 return False
-            slots.append(_Slot(part, part.value_quantity, scale, self._series[scale.concept.name]))
+            slots.append(_Slot(part, quantity, scale, self._series[scale.concept.name]))
         self._examples[bytes(resource.code_json)] = _Example(example, tuple(slots))
         return True
 

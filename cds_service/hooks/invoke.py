@@ -10,7 +10,7 @@ from agents.core.finding import Unassessed
 from agents.core.pipeline import Result
 from agents.core.run import Request
 from agents.pipelines.catalogue import pipeline
-from cds_service.assessment import Assessment, Caller, SlowResults, assess, with_cards, without_cards
+from cds_service.assessment import Assessment, Caller, SlowResults, completed, with_cards, without_cards
 from cds_service.hooks.policy import Earlier
 from cds_service.hooks.request import Call
 from cds_service.logs import log_failure
@@ -92,7 +92,8 @@ def answer(
                     call.draft_orders, call.selections, records, chart, tenant.conventions.code_map
                 )
                 request = Request(request.encounter, drafts)
-            return assess(chart, tenant, caller, call.pipeline, request, earlier=earlier, slow=slow)
+            result = pipeline(call.pipeline)(chart, request, tenant.context)
+        return completed(result, chart, tenant, caller, call.pipeline, request, earlier=earlier, slow=slow)
     except TooManyResources as error:
         raise Refusal(413, "too-costly", f"{error} Narrow the prefetch, or raise max_resources.") from None
     except (Refusal, NoObservations):

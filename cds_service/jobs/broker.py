@@ -26,9 +26,8 @@ TASK = "chartside.job"
 _TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 5}
 _MOST_MESSAGES = 8
 """In a queue. The rest wait in the database, where a question can pass them and a newer job replace them."""
-_AGAIN_WHEN_IDLE = timedelta(seconds=5)
-"""An empty queue beside a waiting job means that its message was lost."""
-_AGAIN_WHEN_BUSY = timedelta(minutes=5)
+_AGAIN = timedelta(seconds=5)
+"""The least time before a message that seems lost is sent again."""
 
 
 class BrokerUnavailable(Exception):
@@ -64,10 +63,12 @@ class Doorbell:
         self._redis.close()
 
     def _ring_for(self, queue: str, store: Store, now: datetime) -> int:
-        if not store.jobs.any_due(queue, now) or (waiting := self.waiting(queue)) >= _MOST_MESSAGES:
+        if not (rung_at := store.jobs.next_to_start(queue, now, _MOST_MESSAGES)):
             return 0
-        again = _AGAIN_WHEN_BUSY if waiting else _AGAIN_WHEN_IDLE
-        if job_ids := store.jobs.to_ring(queue, now - again, now, _MOST_MESSAGES - waiting):
+        waiting = self.waiting(queue)
+        some_lost = waiting < sum(at is not None for at in rung_at.values())
+        unheard = [id for id, at in rung_at.items() if at is None or (some_lost and now - at > _AGAIN)]
+        if job_ids := unheard[: max(_MOST_MESSAGES - waiting, 0)]:
             try:
                 for job_id in job_ids:
                     self._celery.send_task(TASK, (job_id,), queue=queue, retry=False)

@@ -75,7 +75,7 @@ class JobQueue:
         """The job for this work, queued now if there was none.
 
         `recipe` is all else that decides the result: versions and settings. Hooks that ask in the same
-        instant may each add one beyond `max_queued`.
+        instant may each add one beyond `max_queued`, and miss one another's when they replace older jobs.
         """
         patient_key = self._key.patient(tenant, given.caller.fhir_server, given.chart.patient.id)
         key = self._key.digest("job", patient_key, pipeline, recipe, encode_snapshot(given.chart))

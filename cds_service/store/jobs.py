@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, func, select, update
 
 from cds_service.assessment import Assessment
 from cds_service.settings import Jobs
@@ -98,11 +98,6 @@ class JobStore:
         with self._database.reading() as connection:
             return list(connection.scalars(query.limit(limit)))
 
-    def any_due(self, queue: str, now: datetime) -> bool:
-        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue).limit(1)
-        with self._database.reading() as connection:
-            return connection.scalar(query) is not None
-
     def claim(self, job_id: str, now: datetime) -> Claim | None:
         """Begin an attempt; None if the job is not due, or someone else has it."""
         lease = str(uuid.uuid4())
@@ -182,12 +177,11 @@ class JobStore:
             self._retry_or_fail(read_job(self._key, row), lapsed & (jobs.c.lease == row.lease), CRASHED, now)
         return len(found)
 
-    def to_ring(self, queue: str, rung_before: datetime, now: datetime, limit: int) -> list[str]:
-        """The next due jobs that the broker has not been told of, or not lately."""
-        unheard = or_(jobs.c.rung_at.is_(None), jobs.c.rung_at < rung_before)
-        query = select(jobs.c.id).where(_is_due(now), jobs.c.queue == queue, unheard).order_by(*_TURN)
+    def next_to_start(self, queue: str, now: datetime, limit: int) -> dict[str, datetime | None]:
+        """As `due`, each with when the broker was last told of it."""
+        query = select(jobs.c.id, jobs.c.rung_at).where(_is_due(now), jobs.c.queue == queue).order_by(*_TURN)
         with self._database.reading() as connection:
-            return list(connection.scalars(query.limit(limit)))
+            return {row.id: row.rung_at for row in connection.execute(query.limit(limit))}
 
     def note_rung(self, job_ids: Collection[str], now: datetime) -> None:
         with self._database.writing() as connection:

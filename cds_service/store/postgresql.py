@@ -46,6 +46,8 @@ _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'"
 _BEGIN_HURRIED = (
     "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL statement_timeout = '4s'"
 )
+# A statement outside a transaction must not stay in the queue for a lock after its caller has given up.
+_HURRIED = "SET lock_timeout = '4s'"
 _DURABLE = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
@@ -120,7 +122,7 @@ class PostgreSql:
         if self.hurried:
             connection.server, connection.give_up_seconds = self, _GIVE_UP_SECONDS
         try:
-            connection.execute(_DURABLE)
+            connection.execute(f"{_DURABLE}; {_HURRIED}" if self.hurried else _DURABLE)
         except psycopg.Error:
             connection.close()
             raise

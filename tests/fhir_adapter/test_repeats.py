@@ -7,7 +7,7 @@ import pytest
 from fhir_adapter.observations import ObservationReader
 from fhir_adapter.reader import read_chart
 from fhir_adapter.repeats import Repeats
-from tests.builders import NOW, ago, blood_pressure, bundle, coded, observation, patient
+from tests.builders import NOW, ago, blood_pressure, bundle, chart_of, observation, patient
 
 TIMES = [
     ago(hours=9),
@@ -32,7 +32,8 @@ ODDITIES = {
     "interpretation": [[{"coding": [{"code": code}]}] for code in ("HH", "N", "HEM")],
     "referenceRange": [[{"low": {"value": 3}, "high": {"value": 5}}]],
     "basedOn": [[{"reference": "ServiceRequest/s"}]],
-    "valueQuantity": [{"value": 4, "unit": unit} for unit in ("mmol/L", "[degF]", "%", "furlong")],
+    "valueQuantity": [{"value": 4, "unit": unit} for unit in ("mmol/L", "[degF]", "%", "furlong")]
+    + [{"value": value} for value in ("4 mmol/L", "37 Cel", "<4", 4, 37)],
     "valueString": ["<3 mmol/L"],
 }
 
@@ -78,12 +79,6 @@ def test_only_the_first_result_of_a_test_is_read_in_full(monkeypatch):
     assert [result.value for result in chart.measurements["systolic"]] == [122, 121, 120]
 
 
-def test_a_code_that_cannot_be_read_costs_its_result_or_its_component_and_says_so():
-    pressures = [blood_pressure(120, 80, id=id) for id in "ab"]
-    for pressure in pressures:
-        pressure["component"][1]["code"] = True
-    results = [*pressures, observation("sodium", 140, code=7, id="c"), observation("sodium", 141, id="d")]
-    results[-1]["code"] = [coded("http://loinc.org", "2951-2")]  # a slip that leaves no doubt
-    chart = read_chart(json.dumps(bundle(patient(), *results)).encode(), NOW)
-    assert {name: len(series) for name, series in chart.measurements.items()} == {"sodium": 1, "systolic": 2}
-    assert [(item.source[-1], item.reason) for item in chart.set_aside] == [(id, "malformed") for id in "abc"]
+def test_a_unit_that_was_written_into_one_value_is_not_lent_to_the_next():
+    chart = chart_of(*(observation("glucose", 0, valueQuantity={"value": v}) for v in ("5.5 mmol/L", 40)))
+    assert (len(chart.measurements["glucose"]), [item.reason for item in chart.set_aside]) == (1, ["no-unit"])

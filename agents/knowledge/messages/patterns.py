@@ -66,7 +66,10 @@ class Pattern:
 
     def find(self, line: Line) -> Iterator[Found]:
         """A match for each word at which one starts."""
-        return iter(()) if self._needed and self._needed.isdisjoint(line.heads) else self._search(line)
+        return self._search(line) if self.may_be_in(line) else iter(())
+
+    def may_be_in(self, line: Line) -> bool:
+        return not self._needed or not self._needed.isdisjoint(line.heads)
 
     def _search(self, line: Line) -> Iterator[Found]:
         for match in self.regex.finditer(line.text):

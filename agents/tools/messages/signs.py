@@ -43,7 +43,7 @@ def signs_in(text: str, vocabulary: Vocabulary) -> dict[str, Seen]:
     seen: dict[str, Seen] = {}
     for sentence, frame in _framed(text, vocabulary):
         readings = list(_readings(sentence.line))
-        for sign in signs():
+        for sign in _possible(sentence.line):
             if sign.name not in seen or (frame.new and not seen[sign.name].new):
                 for found in _candidates(sign, readings):
                     if frame.counts(sign, found) and not _is_denied(sentence, found, vocabulary):
@@ -58,7 +58,7 @@ def marked(text: str, vocabulary: Vocabulary) -> Iterator[Marked]:
         readings = list(_readings(sentence.line))
         mentions = [
             (found.first, sign.name)
-            for sign in signs()
+            for sign in _possible(sentence.line)
             for found in _candidates(sign, readings)
             if frame.counts(sign, found) and not _is_denied(sentence, found, vocabulary)
         ]
@@ -87,6 +87,10 @@ def _readings(line: Line) -> Iterator[tuple[Line, Sequence[int]]]:
     if fillers := {n for found in wording().fillers.find(line) for n in range(found.first, found.stop)}:
         kept = [n for n in range(len(line.keys)) if n not in fillers]
         yield Line([line.keys[n] for n in kept]), kept
+
+
+def _possible(line: Line) -> list[Sign]:
+    return [sign for sign in signs() if sign.pattern.may_be_in(line)]
 
 
 def _candidates(sign: Sign, readings: Sequence[tuple[Line, Sequence[int]]]) -> Iterator[Found]:

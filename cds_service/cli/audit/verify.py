@@ -74,7 +74,7 @@ def _checkpoints(store: Store, path: Path, torn: list[int]) -> Iterator[Checkpoi
     found = False
     for number, line in enumerate(_text_lines(path), 1):
         # After a write that was cut off, the next checkpoint is on the same line.
-        start = max(line.rfind('{"format"'), 0)
+        start = max(line.rfind('{"format":1,'), 0)
         try:
             checkpoint = msgspec.json.decode(line[start:], type=Checkpoint)
         except ValueError:

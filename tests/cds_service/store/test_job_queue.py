@@ -6,7 +6,8 @@ import pytest
 
 from cds_service.jobs.broker import Doorbell
 from cds_service.settings import Jobs, Settings
-from cds_service.store import Store, schema
+from cds_service.store import Store, StoreUnavailable, schema
+from cds_service.store.database import Database
 from cds_service.store.formats import JobInput
 from cds_service.store.job_queue import JobQueue
 from cds_service.store.keys import key_number_in
@@ -69,3 +70,30 @@ def test_the_broker_is_told_of_a_few_jobs_at_a_time_so_a_question_passes_the_res
         doorbell.ring(store, NOW)
         rung = [row["id"] for row in rows(store, schema.jobs) if row["rung_at"]]
         assert (len(rung), question.id in rung) == (9, True)
+
+
+@pytest.mark.server
+def test_lost_messages_are_sent_again_before_the_backlog_behind_them(broker):
+    settings = Settings(broker_url=broker.url)
+    with closing(Store.open(settings)) as store, closing(Doorbell(settings)) as doorbell:
+        for number in range(20):
+            ask(store.queue, f"p{number}", at=NOW - timedelta(minutes=number))
+        doorbell.ring(store, NOW)
+        first = {row["id"] for row in rows(store, schema.jobs) if row["rung_at"]}
+        broker.flushall()
+        assert not doorbell.ring(store, NOW + timedelta(seconds=1))
+        assert doorbell.ring(store, later := NOW + timedelta(seconds=6))
+        assert {row["id"] for row in rows(store, schema.jobs) if row["rung_at"] == later} == first
+        assert not doorbell.ring(store, NOW + timedelta(hours=1))
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_hook_that_gives_up_on_a_lock_leaves_nothing_waiting_for_it(store, settings):
+    store.database.hurry()
+    assert store.clients.first_use("local", "after which no sweep is due", NOW, NOW)
+    with closing(Database(settings)) as other, other.writing() as connection:
+        connection.exec_driver_sql("LOCK TABLE used_tokens")
+        with pytest.raises(StoreUnavailable):
+            store.clients.first_use("local", "token", NOW, NOW)
+        assert connection.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar() == 0
