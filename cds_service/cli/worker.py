@@ -1,6 +1,7 @@
 """chartside worker"""
 
 import logging
+import os
 import signal
 import sys
 import time
@@ -36,6 +37,8 @@ def command(settings: Settings, queues: tuple[str, ...], processes: int) -> None
     if settings.broker_url:
         from cds_service.jobs.broker import run_celery_worker
 
+        if os.geteuid() == 0:  # Celery's own words are withheld from the log, like any library's
+            log.warning("This worker runs as root, which Celery warns of. Give it a user of its own.")
         sys.exit(run_celery_worker(settings, queues, processes))
     supervisor, stop = Supervisor(settings, queues), Stop()
     for number in (signal.SIGTERM, signal.SIGINT):

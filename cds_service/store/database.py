@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from cds_service.store.postgresql import PostgreSql
 
 _WAIT_SECONDS = 5
+_NOT_PERMITTED = "42501"
+"""PostgreSQL's insufficient_privilege."""
 
 CHECK_PLACE = "Check data_dir and database_url, and that this user may read them."
 
@@ -104,7 +106,11 @@ class Database:
         except (exc.IntegrityError, exc.DataError) as error:  # their messages quote the row
             raise StoreUnavailable(f"The database refused a write: {type(error.orig).__name__}.") from None
         except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error) as error:
-            raise self._unavailable(str(getattr(error, "orig", error)).strip().partition("\n")[0]) from None
+            original = getattr(error, "orig", error)
+            cause = str(original).strip().partition("\n")[0]
+            if getattr(original, "sqlstate", None) == _NOT_PERMITTED:
+                cause += ". Chartside's role must own the database and its tables."
+            raise self._unavailable(cause) from None
 
     def _unavailable(self, cause: str) -> StoreUnavailable:
         return StoreUnavailable(f"The database {self.name} is not available: {cause}")

@@ -118,8 +118,9 @@ class RecordKey:
         row = connection.execute(_ROW.with_for_update() if lock else _ROW).first()
         at_hand = {_fingerprint(secret): secret for secret in _secrets_at_hand(self._settings)}
         if row is None or (secret := at_hand.get(row.fingerprint)) is None:
+            which = "another record key" if at_hand else "a record key that is missing here"
             raise WrongKey(
-                f"The database {self._database.name} was written with another record key. Restore "
+                f"The database {self._database.name} was written with {which}. Restore "
                 f"{key_files(self._settings)[0]}, or set record_key to that file's content: "
                 "every process that shares a database needs the same key."
             )

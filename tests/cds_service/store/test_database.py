@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from cds_service.settings import Settings
+from cds_service.store import migrate
 from cds_service.store.database import Database, StoreUnavailable
 
 pytestmark = pytest.mark.server
@@ -46,3 +47,11 @@ def test_a_commit_waits_for_the_disk_whatever_the_server_is_set_to(database, con
     write(database, f"ALTER DATABASE {name} SET synchronous_commit = {configured}")
     database.close()
     assert ask(database, "SHOW synchronous_commit") == used
+
+
+@pytest.mark.server
+def test_a_role_that_does_not_own_the_tables_is_told_so(postgres_url):
+    with closing(Database(Settings(database_url=postgres_url))) as database:
+        migrate.upgrade(database)
+        with pytest.raises(StoreUnavailable, match="must own the database"), database.writing() as connection:
+            connection.exec_driver_sql("SET LOCAL ROLE pg_monitor; SELECT * FROM chains")

@@ -94,7 +94,7 @@ def test_of_many_processes_racing_with_one_token_one_wins(store, settings):
 
 def test_a_database_refuses_another_record_key(store, settings, tmp_path):
     elsewhere = settings.model_copy(update={"data_dir": tmp_path / "another-machine"})
-    with pytest.raises(BadSetting, match="another record key"):
+    with pytest.raises(BadSetting, match="a record key that is missing here"):
         Store.open(elsewhere)
     key = (settings.data_dir / "record.key").read_text()
     Store.open(Settings(database_url=settings.database_url, record_key=key)).close()
