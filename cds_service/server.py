@@ -27,6 +27,7 @@ _GRACE_SECONDS = 10
 """For the requests in flight, once a worker has stopped accepting."""
 _KEEP_ALIVE_SECONDS = 75
 """Longer than proxies usually keep an idle connection, so that we never close one as they reuse it."""
+_DISCARD_SECONDS, _DISCARD_BYTES = 2, 4 << 20
 _SHED_SECONDS = 0.1
 """Between the connections that a worker sheds."""
 
@@ -114,7 +115,10 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
         if self._busy() - self.app.busy.lowest() >= 2 and time.monotonic() > self._shed_at + _SHED_SECONDS:
             self._shed_at = time.monotonic()
             req.force_close()
-        return super().handle_request(req, conn)
+        keep_alive = super().handle_request(req, conn)
+        # A refusal leaves the body unread. Gunicorn would hang up unannounced on more than 64 kB of it, and
+        # the caller would lose the refusal or its next hook.
+        return conn.parser.finish_body(time.monotonic() + _DISCARD_SECONDS, _DISCARD_BYTES) and keep_alive
 
     def _busy(self) -> int:
         return int(self.nr_conns - len(self.keepalived_conns) - len(self.pending_conns))

@@ -3,7 +3,9 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
+from http.client import HTTPConnection
 
 import pytest
 
@@ -68,6 +70,15 @@ def test_a_body_beyond_the_limit_is_refused_by_its_length_before_it_is_sent(site
     with socket.create_connection((site.base_url.host, site.base_url.port), timeout=60) as connection:
         connection.sendall(f"{head}Content-Length: 99999999\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_a_connection_serves_the_next_hook_after_a_large_one_was_refused_unread(site):
+    body = json.dumps(hook()).ljust(900_000)
+    with closing(HTTPConnection(site.base_url.host, site.base_url.port, timeout=60)) as connection:
+        for headers, status in (({}, 401), (site.client.headers(), 200)):
+            connection.request("POST", REVIEW, body, headers)
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (status, True)
 
 
 def test_a_chunked_body_is_read_and_has_the_same_limit(site):
