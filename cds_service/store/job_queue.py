@@ -46,7 +46,7 @@ _OWN_WAITING = _WAITING.where(*_SAME_WORK)
 _REPLACE_OLDER = (
     update(jobs)
     .where(*_SAME_WORK, _QUEUED, jobs.c.key != _NEW["key"])
-    .values(state="replaced", due_at=_NEW["due_at"], **ENDED)
+    .values(state="replaced", due_at=_NEW["asked_at"], **ENDED)
 )
 
 
@@ -93,14 +93,16 @@ class JobQueue:
             last_done, job = max(finished, key=lambda job: job.asked_at, default=None), known.get(key)
             if job and job.state != "replaced" and (job.state != "failed" or now - job.due_at < COOL_OFF):
                 return Asked(job, last_done)
-            replaces = pipeline != QUESTION and any(job.state == "queued" for job in known.values())
-            if (
-                not replaces
-                and connection.execute(_WAITING, _as_new(work)).scalar_one() >= self._limits.max_queued
-            ):
+            replaced = [job for job in known.values() if job.state == "queued" and pipeline != QUESTION]
+            if not replaced and self._is_full(connection, work):
                 return Asked(None, last_done)
-        row = work | _FRESH | {"id": str(uuid.uuid4()), "asked_at": now, "due_at": now}
+        # Otherwise a chart that is opened often would go to the back each time, and never have its turn.
+        place = min([now, *(job.due_at for job in replaced)])
+        row = work | _FRESH | {"id": str(uuid.uuid4()), "asked_at": now, "due_at": place}
         return Asked(self._queued(row, pack(msgspec.msgpack.encode(given))), last_done)
+
+    def _is_full(self, connection: Connection, work: dict[str, str]) -> bool:
+        return connection.execute(_WAITING, _as_new(work)).scalar_one() >= self._limits.max_queued
 
     def _queued(self, row: dict[str, Any], packed: bytes) -> Job | None:
         is_question = row["pipeline"] == QUESTION

@@ -10,6 +10,7 @@ from cds_service.store import Store, StoreUnavailable, schema
 from cds_service.store.database import Database
 from cds_service.store.formats import JobInput
 from cds_service.store.job_queue import JobQueue
+from cds_service.store.jobs import backlog
 from cds_service.store.keys import key_number_in
 from tests.builders import NOW
 from tests.cds_service.store.records import CALLER, chartside, rows, run_of
@@ -32,6 +33,24 @@ def test_a_newer_job_replaces_a_waiting_one_even_when_the_queue_is_full(store):
     assert ask(queue).job.id == first.id
     assert states(store) == ["queued", "queued", "replaced"]
     assert store.jobs.input_of(first).chart.patient.id == "p1"
+
+
+def test_a_chart_that_is_opened_again_and_again_keeps_its_place_in_the_queue(store):
+    first, later = ask(store.queue).job, NOW + timedelta(minutes=9)
+    other = ask(store.queue, "p2", at=NOW + timedelta(minutes=1)).job
+    ask(store.queue, recipe=b"newer", at=NOW + timedelta(minutes=2))
+    newest = ask(store.queue, recipe=b"newest", at=later).job
+    assert store.jobs.due(["agents"], later, limit=3) == [newest.id, other.id]
+    assert backlog(store.database, later) == {"agents": (2, timedelta(minutes=9))}
+    assert store.jobs.get("local", first.id).due_at == NOW + timedelta(minutes=2)
+
+
+def test_a_newer_job_does_not_wait_out_the_pause_after_an_older_ones_failure(store):
+    failed = ask(store.queue).job
+    store.jobs.give_back(store.jobs.claim(failed.id, NOW), "No answer.", NOW)
+    assert store.jobs.due(["agents"], NOW) == []
+    newer = ask(store.queue, recipe=b"newer").job
+    assert store.jobs.due(["agents"], NOW) == [newer.id]
 
 
 def test_the_last_finished_job_comes_with_the_new_one(store):
