@@ -1,5 +1,6 @@
 """What a running service holds: its tenants, its store, its connections, and what its processes share."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from cds_service.web import THREADS
 from fhir_adapter.ehr import Connections
 from fhir_adapter.emit import load_validators
 from fhir_adapter.units import load_unit_registry
+
+log = logging.getLogger(__name__)
 
 SANDBOX_HOST = "sandbox.cds-hooks.org"
 
@@ -106,6 +109,8 @@ def api_keys(tenants: tuple[Tenant, ...]) -> dict[str, Tenant]:
     for tenant in tenants:
         variable = tenant.ehr.api_key_env if tenant.ehr else None
         key = os.environ.get(variable, "").strip() if variable else ""
+        if variable and not key:
+            log.warning("The variable in %s's api_key_env is not set, so it cannot use /api/v1.", tenant.name)
         if key and (other := keys.setdefault(key, tenant)) is not tenant:
             raise BadSetting(
                 f"[[ehr]] {other.name!r} and {tenant.name!r} have one API key. Give each its own."

@@ -192,6 +192,18 @@ class TestTenants:
     def test_hospitals_that_share_an_issuer_are_told_apart_by_the_tenant_claim(self, tenant):
         assert status(self.service, self.north.headers(now=NOW, tenant=tenant)) == 401
 
+    def test_two_with_one_api_key_stop_the_start(self, start_service):
+        with pytest.raises(BadSetting, match="'north' and 'south' have one API key"):
+            start_service(ehr=[client.entry(api_key_env="NORTH_KEY") for client in (self.north, self.south)])
+
+    def test_an_unset_api_key_is_logged_at_the_start_and_hooks_are_still_answered(
+        self, start_service, caplog
+    ):
+        service = start_service(ehr=[self.north.entry(api_key_env="UNSET_KEY"), self.south.entry()])
+        [warning] = [line for line in caplog.messages if "api_key_env" in line]
+        assert "north" in warning
+        assert service.cards(self.request, client=self.north)
+
     def test_each_has_its_own_settings(self):
         assert ids(self.service.cards(self.request, client=self.north)) == ["critical-lab", "anaemia"]
         assert ids(self.service.cards(self.request, client=self.south)) == ["critical-lab"]
