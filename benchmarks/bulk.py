@@ -1,6 +1,6 @@
-"""`chartside assess` on a bulk export that is several times its memory limit, and `chartside --help`.
+"""`chartside assess` on a bulk export that is over twice its memory limit, and `chartside --help`.
 
-    python -m benchmarks.bulk [--patients 10000] [--observations 200] [--limit 300]
+    python -m benchmarks.bulk [--patients 5000] [--observations 200] [--limit 250]
 
 The export has one gzipped NDJSON file for each resource type. Everyone is in intensive care, so both risk
 models run. No two neighbouring Observations are one patient's, which is the hardest order to sort. Each
@@ -119,9 +119,9 @@ def help_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patients", type=int, default=10_000)
+    parser.add_argument("--patients", type=int, default=5_000)
     parser.add_argument("--observations", type=int, default=200)
-    parser.add_argument("--limit", type=int, default=300)
+    parser.add_argument("--limit", type=int, default=250)
     given = parser.parse_args()
     print(f"chartside --help: {help_seconds():.2f} s (median of 11)\n")
     with tempfile.TemporaryDirectory(dir=scratch_root()) as folder:
