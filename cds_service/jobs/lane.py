@@ -75,7 +75,7 @@ class SlowLane:
             state, not_assessed = "refused", _not_done(pipeline, "Too many jobs are waiting.")
         elif job.state == "failed":
             state, not_assessed = "failed", _not_done(pipeline, job.error or "")
-        elif self.now - job.asked_at > OVERDUE:
+        elif self.now - job.waiting_since > OVERDUE:
             state, not_assessed = (
                 "overdue",
                 _not_done(pipeline, "It is long overdue: no worker has finished it."),

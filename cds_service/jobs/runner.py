@@ -64,8 +64,8 @@ class Runner:
         jobs = self.store.jobs
         if self._stop.ordered or (claim := jobs.claim(job_id, self.now())) is None:
             return
-        name = f"Job {job_id} ({claim.job.pipeline}, attempt {claim.job.attempts})"
-        with about(job=job_id, tenant=claim.job.tenant), self._heartbeat(claim, name):
+        name = f"Job {claim.job.id} ({claim.job.pipeline}, attempt {claim.job.attempts})"
+        with about(job=claim.job.id, tenant=claim.job.tenant), self._heartbeat(claim, name):
             log.info("%s started", name)
             try:
                 run = self._work(claim)

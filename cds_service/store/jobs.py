@@ -48,6 +48,11 @@ class Job(NamedTuple):
     """For a clinician: why the last attempt failed."""
     patient_key: str
 
+    @property
+    def waiting_since(self) -> datetime:
+        """A queued job takes over the wait of those that it replaced."""
+        return min(self.asked_at, self.due_at)
+
 
 class Claim(NamedTuple):
     """One attempt's right to a job. It lapses unless it is renewed."""
@@ -64,6 +69,13 @@ _OF_PATIENT = (
     select(*FIELDS)
     .where(jobs.c.tenant == bindparam("tenant"), jobs.c.patient_key == bindparam("patient_key"))
     .order_by(jobs.c.asked_at.desc())
+)
+_OLD = jobs.alias()
+_SUCCESSOR = select(jobs.c.id).where(
+    _OLD.c.id == bindparam("id"),
+    _OLD.c.state == "replaced",
+    jobs.c.state == "queued",
+    *(jobs.c[name] == _OLD.c[name] for name in ("tenant", "patient_key", "pipeline")),
 )
 
 
@@ -99,7 +111,7 @@ class JobStore:
             return list(connection.scalars(query.limit(limit)))
 
     def claim(self, job_id: str, now: datetime) -> Claim | None:
-        """Begin an attempt; None if the job is not due, or someone else has it."""
+        """Begin an attempt at it, or at its replacement. None if that is not due, or someone else has it."""
         lease = str(uuid.uuid4())
         begun = {
             "state": "running",
@@ -107,9 +119,11 @@ class JobStore:
             "attempts": jobs.c.attempts + 1,
             "due_at": now + self._lease,
         }
-        statement = update(jobs).where(jobs.c.id == job_id, _is_due(now)).values(begun)
+        begin = update(jobs).where(_is_due(now)).values(begun).returning(jobs)
         with self._database.writing() as connection:
-            row = connection.execute(statement.returning(jobs)).first()
+            row = connection.execute(begin.where(jobs.c.id == job_id)).first()
+            if row is None and (successor := connection.scalar(_SUCCESSOR, {"id": job_id})):
+                row = connection.execute(begin.where(jobs.c.id == successor)).first()
         if row is None:
             return None
         return Claim(
@@ -162,8 +176,9 @@ class JobStore:
         self._retry_or_fail(claim.job, _holds(claim), error, now)
 
     def hand_back(self, claim: Claim, now: datetime) -> None:
-        """End an attempt because its worker is stopping. It does not count, and the job is due at once."""
-        again = {"state": "queued", "attempts": jobs.c.attempts - 1, "due_at": now, "lease": None}
+        """End an attempt because its worker is stopping. It does not count, and the job keeps its place."""
+        place = min(claim.job.asked_at, now)
+        again = {"state": "queued", "attempts": jobs.c.attempts - 1, "due_at": place, "lease": None}
         with self._database.writing() as connection:
             if connection.execute(update(jobs).where(_holds(claim)).values(rung_at=None, **again)).rowcount:
                 _clear_progress(connection, claim.job.id)

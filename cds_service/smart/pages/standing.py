@@ -60,7 +60,7 @@ class Standing:
 def is_under_way(visit: Visit, job: Job | None) -> bool:
     if job is None or job.patient_key != visit.patient_key:
         return False
-    return job.state in ("queued", "running") and visit.now - job.asked_at <= OVERDUE
+    return job.state in ("queued", "running") and visit.now - job.waiting_since <= OVERDUE
 
 
 def standing_of(visit: Visit, run: Assessment) -> Standing:

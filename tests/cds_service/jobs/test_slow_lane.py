@@ -257,6 +257,14 @@ def test_work_that_no_worker_takes_does_not_stay_pending_for_ever(service):
     assert "overdue" in service.cards(hook(study()))[0]["detail"]
 
 
+def test_nor_does_it_when_the_chart_keeps_changing(service):
+    for number in range(2):
+        assert ids(service.cards(hook(study(f"s{number}")))) == ["pending"]
+        service.wait(minutes=8)
+    assert "overdue" in service.cards(hook(study("s2")))[0]["detail"]
+    assert sorted(states(service)) == ["queued", "replaced", "replaced"]
+
+
 def test_a_slow_result_can_be_dismissed_like_any_other(service):
     service.cards(hook(study()))
     work(service)

@@ -45,6 +45,25 @@ def test_a_chart_that_is_opened_again_and_again_keeps_its_place_in_the_queue(sto
     assert store.jobs.get("local", first.id).due_at == NOW + timedelta(minutes=2)
 
 
+def test_the_message_for_a_replaced_job_starts_the_one_that_replaced_it(store):
+    first = ask(store.queue).job
+    ask(store.queue, "p2")
+    ask(store.queue, pipeline="ask")
+    newer = ask(store.queue, recipe=b"newer").job
+    assert store.jobs.claim(first.id, NOW).job.id == newer.id
+    assert store.jobs.claim(first.id, NOW) is store.jobs.claim(newer.id, NOW) is None
+    ask(store.queue, recipe=b"newest")
+    assert store.jobs.claim(newer.id, NOW) is None
+
+
+def test_a_job_that_is_handed_back_goes_before_those_that_came_after_it(store):
+    first, later = ask(store.queue).job, NOW + timedelta(minutes=2)
+    claim = store.jobs.claim(first.id, NOW)
+    ask(store.queue, "p2", at=NOW + timedelta(minutes=1))
+    store.jobs.hand_back(claim, later)
+    assert store.jobs.due(["agents"], later) == [first.id]
+
+
 def test_a_newer_job_does_not_wait_out_the_pause_after_an_older_ones_failure(store):
     failed = ask(store.queue).job
     store.jobs.give_back(store.jobs.claim(failed.id, NOW), "No answer.", NOW)
