@@ -35,9 +35,9 @@ from cds_service.store.verify import Verified, verify
 @pass_settings
 def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
     """Check every tenant's chain and all its content. Exits 1 on a fault, or if there is no chain."""
-    reports, faulty, torn = 0, 0, list[int]()
+    reports, faulty, torn, unsigned = 0, 0, list[int](), list[int]()
     with opened_existing_store(settings) as store:
-        for report in verify(store, _checkpoints(store, path, torn) if path else ()):
+        for report in verify(store, _checkpoints(store, path, torn, unsigned) if path else ()):
             reports, faulty = reports + 1, faulty + (not report.ok)
             if as_json:
                 print_json(report)
@@ -52,9 +52,16 @@ def verify_record(settings: Settings, path: Path | None, as_json: bool) -> None:
     if not path:
         click.echo("With no --checkpoint, a roll-back to an earlier state would not show.", err=True)
     if torn:
-        lines = ", ".join(map(str, torn[:10])) + ", ..." * (len(torn) > 10)
-        click.echo(f"In {path}, these lines are damaged, and only the others were used: {lines}.", err=True)
-    if faulty or torn:
+        damaged = f"In {path}, these lines are damaged, and only the others were used: {_some(torn)}."
+        click.echo(damaged, err=True)
+    if unsigned:
+        click.echo(
+            f"In {path}, these lines were not signed by this record's key: {_some(unsigned)}. They have been "
+            "changed or are of another database, or this database has been replaced or rolled back. "
+            "Only the others were used.",
+            err=True,
+        )
+    if faulty or torn or unsigned:
         raise SystemExit(1)
 
 
@@ -69,8 +76,8 @@ def take_checkpoint(settings: Settings) -> None:
             raise click.ClickException(f"{error} Run: chartside audit verify") from None
 
 
-def _checkpoints(store: Store, path: Path, torn: list[int]) -> Iterator[Checkpoint]:
-    """The numbers of the lines that cannot be read whole go to `torn`."""
+def _checkpoints(store: Store, path: Path, torn: list[int], unsigned: list[int]) -> Iterator[Checkpoint]:
+    """The numbers of the lines that cannot be read whole go to `torn`, and of another key's to `unsigned`."""
     found = False
     for number, line in enumerate(_text_lines(path), 1):
         # After a write that was cut off, the next checkpoint is on the same line.
@@ -81,16 +88,18 @@ def _checkpoints(store: Store, path: Path, torn: list[int]) -> Iterator[Checkpoi
             torn += [number] if line else []
             continue
         torn += [number] if start else []
-        if not checkpoint.is_signed_by(store.key):
-            raise click.ClickException(
-                f"Line {number} of {path} was not signed by this record's key. It has been changed or is "
-                "of another database, or this database has been replaced or rolled back."
-            )
         found = True
-        yield checkpoint
+        if checkpoint.is_signed_by(store.key):
+            yield checkpoint
+        else:
+            unsigned.append(number)
     if not found:
         message = f"{path} has no line that `chartside audit checkpoint` printed."
         raise click.BadParameter(message, param_hint="--checkpoint")
+
+
+def _some(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers[:10])) + ", ..." * (len(numbers) > 10)
 
 
 def _text_lines(path: Path) -> Iterator[str]:

@@ -173,6 +173,18 @@ def test_a_checkpoint_that_was_cut_off_costs_only_itself(store, encoding):
     assert "checkpoint" in [fault["kind"] for fault in report["faults"]]
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_checkpoint_under_a_key_that_the_record_lacks_does_not_stop_the_check(store):
+    five_entries(store, "local")
+    line = chartside("audit", "checkpoint").stdout
+    Path("kept").write_text(line.replace('"key_number":1', '"key_number":2') + line)
+    result = chartside("audit", "verify", "--checkpoint", "kept", code=1)
+    assert ("local: intact" in result.stdout, "record's key: 1." in result.stderr) == (True, True)
+    change(store, *CUT, MOVE_END, tenant="local")
+    [report] = printed("audit", "verify", "--checkpoint", "kept", "--json", code=1)
+    assert "checkpoint" in [fault["kind"] for fault in report["faults"]]
+
+
 def test_a_header_whose_versions_are_damaged_is_shown_and_says_so(store):
     run = saved(store)
     change(store, "UPDATE run_headers SET versions = '[not json'")
