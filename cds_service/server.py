@@ -115,6 +115,8 @@ class _WebWorker(ThreadWorker):  # type: ignore[misc]
         if self._busy() - self.app.busy.lowest() >= 2 and time.monotonic() > self._shed_at + _SHED_SECONDS:
             self._shed_at = time.monotonic()
             req.force_close()
+        if getattr(req.body.reader, "length", 0) > _DISCARD_BYTES:
+            req.force_close()
         keep_alive = super().handle_request(req, conn)
         # A refusal leaves the body unread. Gunicorn would hang up unannounced on more than 64 kB of it, and
         # the caller would lose the refusal or its next hook.

@@ -69,7 +69,9 @@ def test_a_body_beyond_the_limit_is_refused_by_its_length_before_it_is_sent(site
     head = f"POST {REVIEW} HTTP/1.1\r\nHost: x\r\nAuthorization: {site.client.headers()['Authorization']}\r\n"
     with socket.create_connection((site.base_url.host, site.base_url.port), timeout=60) as connection:
         connection.sendall(f"{head}Content-Length: 99999999\r\n\r\n".encode())
-        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+        answer = connection.recv(1000)
+    assert answer.startswith(b"HTTP/1.1 413")
+    assert b"Connection: close" in answer
 
 
 def test_a_connection_serves_the_next_hook_after_a_large_one_was_refused_unread(site):
