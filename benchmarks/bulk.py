@@ -127,6 +127,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=scratch_root()) as folder:
         export = Path(folder, "export")
         size = write_export(export, given.patients, given.observations)
+        if size <= given.limit * MB:
+            raise SystemExit(f"An export of {size / MB:,.0f} MB fits within the limit. Raise --patients.")
         print(
             f"{given.patients:,} patients with {given.observations:,} Observations each: {size / MB:,.0f} MB "
             f"of NDJSON. Each process may have {given.limit:,} MB.\n\n"

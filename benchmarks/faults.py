@@ -38,11 +38,13 @@ ON_POSTGRESQL: dict[str, Fault] = {
 }
 ON_SQLITE: dict[str, Fault] = {"SQLite's disk full": faults.chartside_disk_full}
 PATIENTS = faults.Patients(workup_every=30)
+QUICK_SECONDS = 3
+"""For a 503, while PostgreSQL is at fault."""
 ROW = "{:<34}{:>6}{:>6}{:>11}{:>12}{:>12}{:>11}  {}"
 
 
 def put_through(site: Installation, name: str, fault: Fault, seconds: float) -> bool:
-    """Print a row, and say whether all was kept."""
+    """Print a row, and say whether all was kept, and in time."""
     with Traffic(site, PATIENTS, clients=8, pause=0.1) as traffic:
         time.sleep(2)
         with fault(site):
@@ -60,6 +62,8 @@ def put_through(site: Installation, name: str, fault: Fault, seconds: float) -> 
     )
     if other := sum(counts.values()) - counts[200] - counts[503] - counts[None]:
         lost["hooks with another status"] = other
+    if name.startswith("PostgreSQL") and (slow := sum(seconds > QUICK_SECONDS for seconds in refusals)):
+        lost["slow 503s"] = slow
     losses = ", ".join(f"{number} {what}" for what, number in lost.items()) or "nothing"
     print(ROW.format(name, counts[200], counts[503], counts[None], *times, losses), flush=True)
     return not lost
@@ -69,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10)
     seconds, kept = parser.parse_args().seconds, []
-    print(ROW.format("Fault", 200, 503, "no answer", "slowest, s", "503 in, s", "back in, s", "lost"))
+    print(ROW.format("Fault", 200, 503, "no answer", "slowest, s", "503 in, s", "back in, s", "amiss"))
     for shared, cases in ((True, ON_POSTGRESQL), (False, ON_SQLITE)):
         with (
             tempfile.TemporaryDirectory() as folder,

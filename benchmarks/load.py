@@ -39,6 +39,9 @@ PLACES = Jobs().max_queued
 PATIENTS = PLACES * 5 // 4
 TARGET_SECONDS = 0.5
 MB = 1e6
+WORKER_MB = 250
+LEAK_MB_A_MINUTE, LEAK_MINUTES = 0.5, 10
+"""A shorter run is still warming up, so its growth is not judged."""
 
 _SIZES = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
 _WAL = "SELECT pg_current_wal_lsn() - '0/0'"
@@ -119,37 +122,49 @@ def machine_speed(body: bytes) -> float:
     return statistics.median(timeit.repeat(lambda: json.loads(body), timer=time.thread_time, number=1)) * 1000
 
 
-def watch(
-    site: Installation, traffic: Traffic, minutes: float, body: bytes
-) -> list[tuple[float, float, float]]:
-    """Print ten rows or more. Returns for each its minute, and the largest web worker's RSS and PSS in MB."""
-    row, samples = "{:>7}{:>9}{:>9}{:>9}{:>8}{:>9}{:>9}{:>9}{:>16}", []
-    print(
-        row.format(
-            "minute",
-            "hooks/s",
-            "p50, ms",
-            "p99, ms",
-            "errors",
-            "queued",
-            "RSS, MB",
-            "PSS, MB",
-            "json.loads, ms",
+class Memory(NamedTuple):
+    """In MB."""
+
+    rss: float
+    pss: float
+    """Both are of the largest web worker."""
+    others: float
+    """The RSS of the master, the dispatcher and the Celery worker's processes together."""
+
+    @classmethod
+    def of(cls, site: Installation) -> "Memory":
+        web = [worker.memory_full_info() for worker in site.server.web_workers()]
+        others = (site.server.family()[0], *site.server.job_processes(), *site.worker.family())
+        return cls(
+            max(used.rss for used in web) / MB,
+            max(used.pss for used in web) / MB,
+            sum(process.memory_info().rss for process in others) / MB,
         )
-    )
+
+
+def watch(site: Installation, traffic: Traffic, minutes: float, body: bytes) -> dict[float, Memory]:
+    """Print ten rows or more, and return their memory by minute."""
+    row, samples = "{:>7}{:>9}{:>9}{:>9}{:>8}{:>9}{:>9}{:>9}{:>12}{:>16}", {}
+    heads = "minute|hooks/s|p50, ms|p99, ms|errors|queued|RSS, MB|PSS, MB|others, MB|json.loads, ms"
+    print(row.format(*heads.split("|")))
     rows, began, seen = max(round(minutes), 10), time.monotonic(), len(traffic.answers)
     for minute in (minutes * (number + 1) / rows for number in range(rows)):
         time.sleep(max(began + minute * 60 - time.monotonic(), 0))
         answers = eventually(lambda seen=seen: traffic.answers[seen:])
         seen += len(answers)
-        memory = [worker.memory_full_info() for worker in site.server.web_workers()]
-        rss, pss = max(used.rss for used in memory) / MB, max(used.pss for used in memory) / MB
-        samples.append((minute, rss, pss))
+        samples[minute] = memory = Memory.of(site)
         speed = (len(answers) * rows / minutes / 60, percentile(answers, 0.5), percentile(answers, 0.99))
         counts = (sum(map(is_error, answers)), site.jobs().get("queued", 0))
-        cells = (f"{minute:.1f}", *(f"{n:.0f}" for n in speed), *counts, f"{rss:.1f}", f"{pss:.1f}")
+        cells = (f"{minute:.1f}", *(f"{n:.0f}" for n in speed), *counts, *(f"{n:.1f}" for n in memory))
         print(row.format(*cells, f"{machine_speed(body):.1f}"), flush=True)
     return samples
+
+
+def late_growth(samples: dict[float, Memory]) -> Memory:
+    """A minute, in the second half."""
+    minutes = list(samples)[len(samples) // 2 :]
+    series = zip(*(samples[minute] for minute in minutes), strict=True)
+    return Memory._make(statistics.linear_regression(minutes, used).slope for used in series)
 
 
 def report(answers: list[Answer], before: Reading, after: Reading) -> None:
@@ -189,18 +204,20 @@ def main() -> None:
             answers, after = traffic.answers[first:], Reading.of(site)
         print()
         report(answers, before, after)
-        minutes, *memory = zip(*samples[len(samples) // 2 :], strict=True)
-        rss, pss = (statistics.linear_regression(minutes, used).slope for used in memory)
-        print(f"{'Growth in the second half':<28}RSS {rss:+.2f}, PSS {pss:+.2f} MB a minute")
-        master, dispatcher = site.server.family()[:1], site.server.job_processes()
-        others = {"master": master, "dispatcher": dispatcher, "Celery worker": site.worker.family()}
-        used = (f"{name} {sum(p.memory_full_info().pss for p in ps) / MB:.0f}" for name, ps in others.items())
-        print(f"{'Other processes, PSS in MB':<28}{', '.join(used)}")
-        unrecorded = faults.unrecorded(site, traffic.answers)
-        print(f"{'Cards with no record':<28}{unrecorded}")
-    met = percentile(answers, 0.99) < TARGET_SECONDS * 1000 and not any(map(is_error, traffic.answers))
-    print(f"{'p99 under 500 ms, no error':<28}{'yes' if met else 'NO'}")
-    raise SystemExit(not met or unrecorded > 0)
+        growth = late_growth(samples)
+        grown = f"RSS {growth.rss:+.2f}, PSS {growth.pss:+.2f}, others {growth.others:+.2f} MB a minute"
+        print(f"{'Growth in the second half':<28}{grown}\n")
+        met = {
+            "p99 under 500 ms": percentile(answers, 0.99) < TARGET_SECONDS * 1000,
+            "No error": not any(map(is_error, traffic.answers)),
+            "Every card has its record": not faults.unrecorded(site, traffic.answers),
+            f"A web worker under {WORKER_MB} MB": all(used.rss < WORKER_MB for used in samples.values()),
+        }
+    if options.minutes >= LEAK_MINUTES:
+        met["No leak"] = max(growth) < LEAK_MB_A_MINUTE
+    for target, is_met in met.items():
+        print(f"{target:<28}{'yes' if is_met else 'NO'}")
+    raise SystemExit(not all(met.values()))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ from cds_service.configuration import load_settings
 from cds_service.settings import Ehr, Imaging, Jobs, Settings
 from cds_service.tenants import load_tenant
 from fhir_adapter.code_maps import load_code_map
+from tests.builders import patient
 from tests.manual import PAGES, ROOT, anchors, blocks, commands, links, name_of
+from tests.service import Client, hook
 
 PARTS = sorted({page.parent.name for page in ROOT.glob("docs/*/*.md")})
 MANUAL = "".join(page.read_text() for page in PAGES)
@@ -30,9 +32,8 @@ GENERAL = '[[ehr]]\nname = "general"\nissuer = "urn:general"\njwks_url = "https:
 
 # Commands that need no model, server or outside data. The others are only parsed.
 RUNS = re.compile(
-    r"(assess|calc|codes|differential|message|monitor$|demo (chart|request)|evaluate predictions|db upgrade"
-    r"|knowledge (import guidelines|search)|audit (list|show|replay|views|verify)"
-    r"|tool(?! (search_pubmed|similar_patients)))(?!.*(--config|--checkpoint))"
+    r"(assess|calc|codes|differential|message|monitor$|demo (chart|request)|evaluate predictions|db |audit "
+    r"|knowledge (import guidelines|search)|tool(?! (search_pubmed|similar_patients)))(?!.*--config)"
 )
 
 
@@ -144,16 +145,21 @@ def test_every_command_parses(monkeypatch):
         chartside(*command.arguments)
 
 
-def test_every_command_that_needs_nothing_from_outside_runs(monkeypatch):
+def test_every_command_that_needs_nothing_from_outside_runs(monkeypatch, start_service, tmp_path):
+    general = Client(tmp_path, "general")
+    service = start_service(ehr=[general.entry()])
     monkeypatch.setenv("CHARTSIDE_KNOWLEDGE__EMBEDDINGS", "false")
     run, ran = _the_users_files(), 0
     for block in blocks("sh", "console"):
         for arguments, files in commands(block):
             if RUNS.match(" ".join(arguments)):
-                given = Path(files["<"]).read_text() if "<" in files else None
-                printed = chartside(*(run if word == "ID" else word for word in arguments), input=given)
+                if "erase" in arguments:
+                    service.cards(hook(patient(id="12724066")), client=general)
+                given = Path(files["<"]).read_text() if "<" in files else "y\n"
+                words = (run if word == "ID" else _here(word) for word in arguments)
+                printed = chartside(*words, input=given)
                 if ">" in files:
-                    Path(files[">"]).write_text(printed)
+                    Path(_here(files[">"])).write_text(printed)
                 assert block.language != "console" or printed in block.text
                 ran += 1
     assert ran > 30
@@ -172,6 +178,11 @@ def _the_users_files():
     Path("message.txt").write_text("Can I take ibuprofen for my knee?")
     Path("table.csv").write_text("label,probability\n" + "0,0.2\n1,0.7\n0,0.6\n1,0.4\n" * 5)
     return json.loads(chartside("assess", "chart.json", "--json"))["trajectory"]
+
+
+def _here(word):
+    """An absolute path becomes a file in the test's folder."""
+    return Path(word).name if word.startswith("/") else word
 
 
 def _made(folder):

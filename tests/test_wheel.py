@@ -117,6 +117,20 @@ def test_the_source_archive_adds_only_what_building_needs(source_archive, tracke
     assert names - tracked == {".gitignore", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
 
 
+def test_a_git_url_gives_the_same_files_as_the_wheel(source_archive, wheel, tmp_path):
+    output("tar", "-xzf", source_archive)
+    [repository] = tmp_path.glob("chartside-*")
+    git = (require("git", "apt-get install git"), "-c", "user.name=Test", "-c", "user.email=test@example.org")
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        output(*git, *command, cwd=repository)
+    offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir")
+    output(sys.executable, "-m", "pip", "wheel", *offline, f"git+{repository.as_uri()}")
+    with zipfile.ZipFile(wheel.name) as from_git, zipfile.ZipFile(wheel) as built:
+        assert {file.filename: file.CRC for file in from_git.filelist} == {
+            file.filename: file.CRC for file in built.filelist
+        }
+
+
 def test_no_base_dependency_is_under_the_gpl(dependencies):
     def terms(fields):
         classifiers = [line for line in fields.get_all("Classifier", ()) if line.startswith("License")]

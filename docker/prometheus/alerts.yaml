@@ -72,7 +72,7 @@ groups:
         expr: sum by (check) (increase(chartside_failed_checks_total[15m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "The check {{ $labels.check }} broke. The log says where."
+          summary: "The check {{ $labels.check }} was not done. The log says where it broke; if not, its queue is full or stuck."
 
       - alert: ChartsideEhrTrouble
         expr: >
