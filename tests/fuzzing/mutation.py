@@ -151,3 +151,16 @@ class Mutator(Random):
         shown = re.sub(r"(.{1,30}?)\1{9,}", r"«\1»…", ascii(value)[:3000])
         self.changes.append(f"{where} = {shown[:300]} ({len(str(value)):,} characters)")
         return value
+
+
+class Undamaged(Mutator):
+    """It changes nothing, and so shows that what a target starts from is valid."""
+
+    def text(self, text):
+        return text
+
+    def json(self, document):
+        return document
+
+    def body(self, document):
+        return json.dumps(document).encode()

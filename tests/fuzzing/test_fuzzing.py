@@ -11,6 +11,7 @@ from imaging.errors import Refused
 from tests.brains import aseg
 from tests.fuzzing import parsers
 from tests.fuzzing.harness import trial
+from tests.fuzzing.mutation import Undamaged
 from tests.fuzzing.routes import Routes, routes
 
 STUCK_SECONDS = 60
@@ -37,7 +38,9 @@ def test_no_damaged_request_makes_the_service_fail(postgres_url, tmp_path):
     """On PostgreSQL, which refuses a NUL or an overlong text that SQLite would take."""
     with routes(tmp_path, postgres_url) as service:
         for name in Routes.TARGETS:
-            assert min(outcomes(getattr(service, name))) < "400", f"No input of {name} was accepted."
+            target = getattr(service, name)
+            assert target(Undamaged(name, longest=0)) < "400", f"{name} is refused even without damage."
+            list(outcomes(target))
 
 
 def raising(random):
