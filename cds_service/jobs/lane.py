@@ -27,6 +27,11 @@ OVERDUE = timedelta(minutes=15)
 """Work that is pending for longer is reported as not done: most likely no worker is running."""
 
 
+def is_overdue(job: Job, now: datetime) -> bool:
+    """Of one that is queued or running. A queued job has taken over the wait of those that it replaced."""
+    return now - min(job.asked_at, job.due_at) > OVERDUE
+
+
 @dataclass(frozen=True)
 class SlowLane:
     store: Store | None
@@ -75,7 +80,7 @@ class SlowLane:
             state, not_assessed = "refused", _not_done(pipeline, "Too many jobs are waiting.")
         elif job.state == "failed":
             state, not_assessed = "failed", _not_done(pipeline, job.error or "")
-        elif self.now - job.waiting_since > OVERDUE:
+        elif is_overdue(job, self.now):
             state, not_assessed = (
                 "overdue",
                 _not_done(pipeline, "It is long overdue: no worker has finished it."),

@@ -48,11 +48,6 @@ class Job(NamedTuple):
     """For a clinician: why the last attempt failed."""
     patient_key: str
 
-    @property
-    def waiting_since(self) -> datetime:
-        """A queued job takes over the wait of those that it replaced."""
-        return min(self.asked_at, self.due_at)
-
 
 class Claim(NamedTuple):
     """One attempt's right to a job. It lapses unless it is renewed."""
@@ -176,7 +171,7 @@ class JobStore:
         self._retry_or_fail(claim.job, _holds(claim), error, now)
 
     def hand_back(self, claim: Claim, now: datetime) -> None:
-        """End an attempt because its worker is stopping. It does not count, and the job keeps its place."""
+        """End an attempt because its worker is stopping. It does not count, and goes before later jobs."""
         place = min(claim.job.asked_at, now)
         again = {"state": "queued", "attempts": jobs.c.attempts - 1, "due_at": place, "lease": None}
         with self._database.writing() as connection:

@@ -14,7 +14,7 @@ from agents.pipelines.catalogue import pipeline
 from agents.pipelines.workflows import WORKFLOWS
 from cds_service.assessment import Assessment
 from cds_service.hooks.markdown import one_line
-from cds_service.jobs.lane import OVERDUE
+from cds_service.jobs.lane import is_overdue
 from cds_service.smart import stops
 from cds_service.smart.pages.answers import workup_of
 from cds_service.smart.pages.consulting import every_result, finding_place, typed
@@ -136,7 +136,7 @@ def _outcome(visit: Visit, job: Job, run: Assessment | None) -> dict[str, Any]:
             "waiting": waiting,
             "progress": visit.runtime.store.jobs.progress(job),
             "unheard": job.state == "queued" and waited > _UNHEARD,
-            "overdue": waiting and waited > OVERDUE,
+            "overdue": waiting and is_overdue(job, visit.now),
         }
     place, left = finding_place(run, "workup"), shown_unassessed(visit, run)
     rules = shown_findings(visit, run).items()

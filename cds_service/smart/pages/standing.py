@@ -12,7 +12,7 @@ from agents.core.finding import SEVERITY_RANK, Finding, Unassessed
 from agents.core.trajectory import CheckEnded, SlowLaneAsked
 from agents.pipelines.catalogue import pipeline
 from cds_service.assessment import Assessment
-from cds_service.jobs.lane import OVERDUE
+from cds_service.jobs.lane import is_overdue
 from cds_service.smart.pages.showing import is_silent, shown_findings, shown_unassessed
 from cds_service.smart.stops import Stop
 from cds_service.smart.visit import Visit
@@ -60,7 +60,7 @@ class Standing:
 def is_under_way(visit: Visit, job: Job | None) -> bool:
     if job is None or job.patient_key != visit.patient_key:
         return False
-    return job.state in ("queued", "running") and visit.now - job.waiting_since <= OVERDUE
+    return job.state in ("queued", "running") and not is_overdue(job, visit.now)
 
 
 def standing_of(visit: Visit, run: Assessment) -> Standing:

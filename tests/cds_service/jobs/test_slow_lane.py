@@ -257,7 +257,7 @@ def test_work_that_no_worker_takes_does_not_stay_pending_for_ever(service):
     assert "overdue" in service.cards(hook(study()))[0]["detail"]
 
 
-def test_nor_does_it_when_the_chart_keeps_changing(service):
+def test_work_on_a_chart_that_keeps_changing_does_not_stay_pending_for_ever(service):
     for number in range(2):
         assert ids(service.cards(hook(study(f"s{number}")))) == ["pending"]
         service.wait(minutes=8)
