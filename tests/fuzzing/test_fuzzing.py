@@ -40,7 +40,9 @@ def test_no_damaged_request_makes_the_service_fail(postgres_url, tmp_path):
         for name in Routes.TARGETS:
             target = getattr(service, name)
             assert target(Undamaged(name, longest=0)) < "400", f"{name} is refused even without damage."
-            list(outcomes(target))
+            accepted = min(outcomes(target)) < "400"
+            # A launch is mostly fresh secrets, so it is luck whether a damaged one still works.
+            assert accepted or name == "launches", f"No input of {name} was accepted."
 
 
 def raising(random):
