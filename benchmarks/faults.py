@@ -38,8 +38,9 @@ ON_POSTGRESQL: dict[str, Fault] = {
 }
 ON_SQLITE: dict[str, Fault] = {"SQLite's disk full": faults.chartside_disk_full}
 PATIENTS = faults.Patients(workup_every=30)
+WITHOUT_POSTGRESQL = (faults.postgres_killed, faults.postgres_frozen, faults.postgres_disk_full)
 QUICK_SECONDS = 3
-"""For a 503, while PostgreSQL is at fault."""
+"""For a 503 during those."""
 ROW = "{:<34}{:>6}{:>6}{:>11}{:>12}{:>12}{:>11}  {}"
 
 
@@ -62,7 +63,7 @@ def put_through(site: Installation, name: str, fault: Fault, seconds: float) -> 
     )
     if other := sum(counts.values()) - counts[200] - counts[503] - counts[None]:
         lost["hooks with another status"] = other
-    if name.startswith("PostgreSQL") and (slow := sum(seconds > QUICK_SECONDS for seconds in refusals)):
+    if fault in WITHOUT_POSTGRESQL and (slow := sum(seconds > QUICK_SECONDS for seconds in refusals)):
         lost["slow 503s"] = slow
     losses = ", ".join(f"{number} {what}" for what, number in lost.items()) or "nothing"
     print(ROW.format(name, counts[200], counts[503], counts[None], *times, losses), flush=True)
